@@ -1,10 +1,14 @@
 """A run in progress: what the loop and its hooks share."""
 
 import contextlib
+import functools
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from pipeline.data.datasets import Datasets, token_log_frequencies
 from pipeline.data.mixture import Mixture
@@ -36,6 +40,10 @@ class Run:
     @property
     def positions(self) -> list[int]:
         return [self.state.positions.get(key, 0) for key in self.state.identity["train_dataset"]]
+
+    @functools.cached_property
+    def log_frequencies(self) -> NDArray[np.float32]:
+        return token_log_frequencies(self.datasets, self.mixture.shares)
 
     def path(self, *names: str) -> str:
         return storage.join(storage.absolute(self.config.output_dir), *names)
@@ -112,11 +120,12 @@ def start_run(
     trainer = Trainer(
         devices.strategy, source.config, datasets.tokenizer, datasets.length, config, state.schedule
     )
+    run = Run(config, devices, datasets, mixture, trainer, state)
     if start.tensors:  # Popped, so that their memory is free during the run.
         assign(trainer.optimizer.state, start.tensors.pop())
         assign(trainer.weights, start.tensors.pop())
         trainer.step.assign(state.step)
     else:
-        frequencies = source.before_swap and token_log_frequencies(datasets, mixture.shares)
+        frequencies = run.log_frequencies if source.before_swap else None
         assign(trainer.weights, source.weights(trainer.model, config.seed, frequencies))
-    return Run(config, devices, datasets, mixture, trainer, state)
+    return run

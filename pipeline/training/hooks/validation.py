@@ -2,7 +2,6 @@
 
 import math
 
-from pipeline.data.datasets import token_log_frequencies
 from pipeline.training.evaluation import Evaluator
 from pipeline.training.hooks.guards import Diverged
 from pipeline.training.loop import Hook
@@ -21,9 +20,8 @@ class Validation(Hook):
         self._evaluator = None
         if run.datasets.validation:
             rows = config.per_replica_eval_batch_size or config.per_replica_batch_size
-            guess = token_log_frequencies(run.datasets, run.mixture.shares)
             strategy, model = run.devices.strategy, run.trainer.model
-            self._evaluator = Evaluator(strategy, model, run.datasets, rows, guess)
+            self._evaluator = Evaluator(strategy, model, run.datasets, rows, run.log_frequencies)
 
     def steps_until_due(self) -> int:
         run = self._run
