@@ -6,7 +6,7 @@ import safetensors.numpy
 import tensorflow as tf
 import torch
 import transformers
-from support import training
+from support import corpus, training
 
 import tpu_mlm
 from pipeline.models import weights
@@ -132,6 +132,18 @@ def test_the_new_texts_frequencies_adjust_the_bias_of_carried_tokens(tmp_path, b
     ]
     found = carried["cls.predictions.bias"][[the, capital, newline, mask]]
     assert found == pytest.approx(expected, abs=1e-5)
+
+
+def test_train_fits_a_carried_bias_to_the_counts_in_its_shards(tmp_path, bpe, shards):
+    save_theirs(tmp_path / "old", "bert-base-uncased")
+    settings = {"pretrained_model_config": None, "config_overrides": (), "max_steps": 1}
+    settings |= {"model_name_or_path": tmp_path / "old", "learning_rate": 1e-6}
+    training.train(shards, tmp_path / "out", **settings)
+    new = load_tokenizer(bpe)
+    copies = [new.vocabulary[token] for token in ("Ġthe", "ĠThe")]
+    counts = np.bincount(corpus.content_ids(shards / "train", new))[copies]
+    bias = training.weights(tmp_path / "out")["cls.predictions.bias"][copies]
+    assert np.exp(bias) == pytest.approx(counts / counts.sum(), abs=0.01)
 
 
 def test_robertas_positions_move_with_a_new_pad_id(tmp_path, bpe):
