@@ -62,6 +62,7 @@ class Chosen(TypedDict, total=False):
 
     fitted_at: int  # The step at which the schedule was fitted to the time.
     tracking_id: str  # The run's name in W&B and MLflow.
+    tuning: JsonObject  # How the step is compiled, and under `for`, on what that was chosen.
 
 
 @dataclass(frozen=True)

@@ -151,7 +151,7 @@ def _on_text(
         if share > NOTABLE_SHARE
     ]
     rows = config.per_replica_eval_batch_size or config.per_replica_batch_size
-    scorer = bits.Scorer(engine, Compilation(config.bfloat16, config.fused_attention), rows)
+    scorer = bits.Scorer(engine, Compilation(bool(config.bfloat16), config.fused_attention), rows)
     runs = {}
     for (name, source), passages in zip(sources.items(), masked.passages, strict=True):
         log.info("Scoring %s on %s.", name, counted(masked.words, "hidden word"))

@@ -34,7 +34,9 @@ def evaluate(config: EvaluateConfig) -> Scores:
     if not datasets.validation:
         raise UserError(f"{config.eval_dataset[0]} has no rows. Give another --eval_dataset.")
     with contextlib.ExitStack() as stack:
-        checker = stack.enter_context(contextlib.closing(ShardChecker(datasets.folders)))
+        checker = stack.enter_context(
+            contextlib.closing(ShardChecker(datasets.folders, config.host_index, config.num_hosts))
+        )
         engine = start_best_devices(config)
         stack.enter_context(engine.hosts.failing_together())
 
@@ -52,7 +54,7 @@ def evaluate(config: EvaluateConfig) -> Scores:
         task = make_task(settings, source, datasets.length)
         state = engine.place(
             TrainState(source.weights(task.model, None), {}, np.int32(0)),
-            Compilation(config.bfloat16, config.fused_attention),
+            Compilation(bool(config.bfloat16), config.fused_attention),
         )
         rows = config.per_replica_eval_batch_size
         scores = Evaluator(task, state, datasets.tokenizer.size, rows)(datasets.validation)

@@ -31,7 +31,9 @@ def finetune_on(
 ) -> Results:
     from pipeline.training.fine_tuning import FineTuningJob
     from pipeline.training.run import Run
+    from pipeline.training.setup import with_precision
 
+    config = with_precision(config, storage.absolute(config.output_dir), engine)
     job = FineTuningJob(config, config.model_name_or_path, data)
     run = Run(config, config.output_dir, job, engine.devices.replicas)
     return run.train(engine, lambda: None, on_metrics)

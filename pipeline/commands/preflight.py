@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import math
 import secrets
+from dataclasses import replace
 from typing import cast
 
 from tqdm import tqdm
@@ -16,6 +18,7 @@ from pipeline.engines.protocol import DeviceRequest
 from pipeline.engines.selection import start_engine
 from pipeline.optim.schedule import plan_schedule
 from pipeline.planning.estimate import Estimate, estimate, largest_batch, require_compiler
+from pipeline.training.layouts import Layout, first_that_fits, ranked_layouts
 from tfrecord_prep.base import repository, storage
 from tfrecord_prep.base.logs import counted, log
 
@@ -28,6 +31,8 @@ class PreflightResult(Estimate, total=False):
     global_batch_size: int
     steps: int
     chip_memory_bytes: int
+    rows_at_once: int
+    remat: str
     estimated_step_seconds: float
     estimated_tokens_per_second: float
     estimated_run_seconds: float
@@ -44,39 +49,51 @@ def preflight(config: PreflightConfig) -> PreflightResult:
 
     from pipeline.training.pretraining import Pretraining
     from pipeline.training.run import Run
-    from pipeline.training.setup import compilation, train_step
+    from pipeline.training.setup import replica_work, train_step
+    from pipeline.training.tuning import USABLE_MEMORY, Tuning
 
     _check_writable(storage.absolute(config.output_dir))
-    config = as_begun(config)
+    config = replace(as_begun(config), bfloat16=config.bfloat16 is not False)
     job = Pretraining(config, datasets, mixture)
     run = Run(config, config.output_dir, job, chips)
     batch, schedule = run.batch_size, plan_schedule(run.request)
-    step = train_step(config, job.task, schedule)
+    work, memory = replica_work(config, job), chip.memory_gib * GIB
 
     @functools.cache
-    def attempt(size: int) -> Estimate:
-        rows = counted(size, "row")
-        log.info("Compiling for %s, with %s a chip. That can take minutes.", chip.name, rows)
-        replica_rows = size * config.gradient_accumulation_steps
-        state, how = step.blank_state(), compilation(config)
-        return estimate(engine.lower(step, state, how, replica_rows, datasets.length), chip)
+    def attempt(layout: Layout, replica_rows: int) -> Estimate:
+        rows = counted(layout.rows, "row")
+        log.info("Compiling for %s, with %s at once. That can take minutes.", chip.name, rows)
+        tuning = Tuning(work.bfloat16, layout, {})
+        step = tuning.laid_out(train_step(config, job.task, schedule), replica_rows)
+        how = tuning.compilation._replace(fused_attention=config.fused_attention, kernels=None)
+        lowered = engine.lower(step, step.blank_state(), how, replica_rows, datasets.length)
+        return estimate(lowered, chip)
 
+    def needed_bytes(layout: Layout) -> float:
+        return attempt(layout, work.rows).get("memory_bytes", math.inf)
+
+    layouts = ranked_layouts(work, "TPU", engine.can_scan, config.remat)
+    fitting = first_that_fits(layouts, work, USABLE_MEMORY["TPU"] * memory, needed_bytes)
+    layout = fitting or layouts[-1]
     plan = {
         "accelerator": config.accelerator,
         "chips": chips,
         "global_batch_size": batch,
         "steps": schedule.steps,
-        "chip_memory_bytes": chip.memory_gib * GIB,
+        "chip_memory_bytes": memory,
+        "rows_at_once": layout.rows,
+        "remat": layout.remat,
     }
-    result = cast(PreflightResult, {**plan, **attempt(config.per_replica_batch_size)})
+    result = cast(PreflightResult, {**plan, **attempt(layout, work.rows), "fits": bool(fitting)})
     if result["fits"]:
         seconds = result["estimated_cycles"] / chip.clock_hz
         result["estimated_step_seconds"] = seconds
         result["estimated_tokens_per_second"] = batch * datasets.length / seconds
         result["estimated_run_seconds"] = schedule.steps * seconds
     if config.find_batch_size:
-        first, memory = config.per_replica_batch_size, chip.memory_gib * GIB
-        result["largest_batch_size"] = largest_batch(attempt, first, memory)
+        result["largest_batch_size"] = largest_batch(
+            lambda rows: attempt(layout._replace(rows=rows), rows), layout.rows, memory
+        )
     return result
 
 
@@ -89,12 +106,16 @@ def describe(result: PreflightResult, config: PreflightConfig) -> str:
         used, there = result["memory_bytes"] / GIB, result["chip_memory_bytes"] / GIB
         lines.append(f"Memory on each chip: {used:.2f} of {there:.0f} GiB")
     if result["fits"]:
-        lines += ["It fits.", *_describe_speed(result)]
+        rows = counted(result["rows_at_once"], "row")
+        lines += [
+            f"It fits, with {rows} at once. Remat: {result['remat']}.",
+            *_describe_speed(result),
+        ]
     else:
         lines.append(f"It does not fit. {result.get('compiler_message', '')}".strip())
-        lines.append("Lower --per_replica_batch_size, or pass --remat or --bfloat16.")
+        lines.append("Choose shorter rows, a smaller model or a chip with more memory.")
     if "largest_batch_size" in result:
-        lines.append(f"Largest --per_replica_batch_size that fits: {result['largest_batch_size']}")
+        lines.append(f"Most rows that fit at once: {result['largest_batch_size']}")
     return "\n".join(lines)
 
 

@@ -58,12 +58,9 @@ def choose(
         choice = second_phase(asked, present_hardware(devices), corpus, seconds, first)
     else:
         choice = choose_training(asked, present_hardware(devices), corpus, seconds)
-    precision = "bfloat16" if asked.get("bfloat16", devices.has_bfloat16) else "float32"
     what = f"the recipe {choice.recipe}"
     what = "your model, and `train`'s defaults for the rest" if choice.recipe == OWN_MODEL else what
-    log.info(
-        "Chose %s, in %s, for %s tokens on %s.", what, precision, f"{corpus.tokens:,}", devices
-    )
+    log.info("Chose %s, for %s tokens on %s.", what, f"{corpus.tokens:,}", devices)
     if is_outclassed(choice) and config.objective == "mlm":
         log.info(
             "With this text and device, consider continuing a pretrained model: "

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, cast
 
-from pipeline.commands.devices import start_devices
+from pipeline.commands.devices import start_best_devices
 from pipeline.config.earlier_recipes import as_begun
 from pipeline.config.settings import TrainConfig
 from pipeline.data.checker import ShardChecker
@@ -28,7 +28,8 @@ def train(config: TrainConfig, *, on_metrics: OnMetrics | None = None) -> Result
     If `max_hours` stops it first, the result has the key `unfinished`.
     Whenever metrics.jsonl gains a line, `on_metrics` is called with all its lines.
     """
-    return train_on(config, lambda: start_devices(config), on_metrics)
+    needs_tpu = "tpu_name" in config.given()
+    return train_on(config, lambda: start_best_devices(config, needs_tpu), on_metrics)
 
 
 def describe(results: Mapping[str, object], config: object) -> str:
@@ -69,15 +70,18 @@ def train_on(
     storage.refuse_file(output_dir)
     refuse_foreign_files(output_dir)
     config = as_begun(config)
-    with contextlib.closing(ShardChecker(datasets.folders)) as checker:
+    checker = ShardChecker(datasets.folders, config.host_index, config.num_hosts)
+    with contextlib.closing(checker):
         engine = start()
         from pipeline.training.pretraining import Pretraining
         from pipeline.training.run import Run
+        from pipeline.training.setup import with_precision
 
         local = [folder.path for folder in datasets.folders if not storage.is_remote(folder.path)]
         if engine.devices.remote and local:
             raise UserError(f"A pod's workers cannot read {local[0]}. Put the shards on gs://.")
         with engine.hosts.failing_together():
+            config = with_precision(config, output_dir, engine)
             job = Pretraining(config, datasets, mixture, make_task)
             run = Run(config, output_dir, job, engine.devices.replicas)
             return run.train(engine, checker.check, on_metrics, limit)

@@ -33,13 +33,15 @@ class DeviceSettings(EngineSettings):
     )
     tpu_zone: str | None = setting("Zone of a named TPU.", default=None)
     gcp_project: str | None = setting("Project of a named TPU.", default=None)
-    bfloat16: bool = setting(
-        "Compute in bfloat16. Weights, norms and loss stay float32.",
-        default=False,
+    bfloat16: bool | None = setting(
+        "Compute in bfloat16. Weights, norms and loss stay float32. Default: in training, where "
+        "the device has it.",
+        default=None,
         aliases=["bf16"],
     )
-    fused_attention: bool = setting(
-        "With JAX on a TPU or GPU, use a kernel for attention that suits long rows.", default=False
+    fused_attention: bool | None = setting(
+        "With JAX on a TPU or GPU, use an attention kernel. Default: where it is the faster.",
+        default=None,
     )
     coordinator: str | None = setting(
         "HOST:PORT of the first of several JAX hosts. A TPU pod needs none.", default=None
@@ -114,20 +116,21 @@ class StepSettings(OptimizerSettings, DeviceSettings):
         "Changes to the model's config, as key=value.", default=()
     )
     per_replica_batch_size: int = setting(
-        "Rows that a replica takes at once.",
+        "Rows in a replica's batch. Pretraining splits them further where that is needed.",
         default=8,
         low=1,
         aliases=["per_device_train_batch_size"],
     )
-    gradient_accumulation_steps: int = setting("Batches in one step.", default=1, low=1)
+    gradient_accumulation_steps: int = setting("Such batches in one step.", default=1, low=1)
     per_replica_eval_batch_size: int | None = setting(
         "Default: as in training.", default=None, low=1, aliases=["per_device_eval_batch_size"]
     )
     steps_per_execution: int | None = setting(
         "Steps in one call to the device. Default: 1 on a CPU, else 16.", default=None, low=1
     )
-    remat: bool = setting(
-        "Recompute each layer in the backward pass, to save memory.", default=False
+    remat: bool | None = setting(
+        "Recompute each layer in the backward pass, to save memory. Default: as the device needs.",
+        default=None,
     )
 
     def check(self) -> None:

@@ -18,7 +18,8 @@ class ShardChecker:
     each record and each count as it goes.
     """
 
-    def __init__(self, folders: Sequence[ShardFolder]) -> None:
+    def __init__(self, folders: Sequence[ShardFolder], host: int = 0, hosts: int = 1) -> None:
+        """Several hosts share out the shards. They have not met yet, so none may fail at once."""
         self._error: UserError | None = None
         self._closed = False
         later, budget = [], CHECKED_BYTES
@@ -27,10 +28,11 @@ class ShardChecker:
                 if shard.crc32c is not None and shard.file.crc32c is not None:
                     continue
                 budget -= shard.file.size
-                if budget >= 0:
+                if budget >= 0 and hosts == 1:
                     check_shard(folder, shard)
                 elif shard.crc32c is not None and not storage.is_remote(shard.file.path):
                     later.append((folder, shard))
+        later = later[host::hosts]
         self.thread = threading.Thread(target=self._check_all, args=(later,), daemon=True)
         self.thread.start()
 

@@ -1,4 +1,4 @@
-"""Batches in NumPy. Every host reads the same records, and parses only its own rows."""
+"""Batches in NumPy. The hosts share out the shards, so that each record is read once."""
 
 import collections
 import contextlib
@@ -24,7 +24,7 @@ _Batch = TypeVar("_Batch")
 
 
 class HostShare(NamedTuple):
-    """Which rows of each global batch a host feeds."""
+    """The size of a global batch, and which host this is."""
 
     batch_size: int
     host: int = 0
@@ -32,16 +32,27 @@ class HostShare(NamedTuple):
 
     @property
     def rows(self) -> slice:
+        """Those of a global batch that this host's devices take."""
         count = self.batch_size // self.hosts
         return slice(self.host * count, (self.host + 1) * count)
 
 
-def training_batches(rows: TrainingRows, share: HostShare) -> Generator[Batch, None, None]:
+class HostRows(NamedTuple):
+    """What one host has read of a global batch."""
+
+    batch: Batch  # Its own rows, in their order.
+    readers: NDArray[np.int64]  # For each row of the global batch, the host that reads it.
+
+
+Record = bytes | int  # A record, or else the host that reads it.
+
+
+def training_batches(rows: TrainingRows, share: HostShare) -> Generator[HostRows, None, None]:
     """Each set holds the records of two windows: the one in use, and the next."""
     is_packed, end = np.array([o.folder.packed for o in rows.orders]), rows.first + rows.count
     with _threads(PARALLEL_READS) as pool:
         sets = [
-            itertools.chain.from_iterable(_windows(order, position, pool))
+            itertools.chain.from_iterable(_windows(order, position, share, pool))
             for order, position in zip(rows.orders, rows.positions, strict=True)
         ]
         for place in range(rows.first, end, share.batch_size):
@@ -56,10 +67,10 @@ def training_batches(rows: TrainingRows, share: HostShare) -> Generator[Batch, N
 
 def evaluation_batches(
     folder: ShardFolder, vocab_size: int, share: HostShare
-) -> Generator[Batch, None, None]:
+) -> Generator[HostRows, None, None]:
     """Every row once, in the order of the files."""
     whole = (ShardSlice(shard, 0, shard.rows) for shard in folder.shards)
-    stream = itertools.chain.from_iterable(map(_records, whole))
+    stream = itertools.chain.from_iterable(_shared_out(whole, 0, share))
     for place in itertools.count(0, share.batch_size):
         if not (records := list(itertools.islice(stream, share.batch_size))):
             return
@@ -116,9 +127,23 @@ def _records(part: ShardSlice) -> Iterator[bytes]:
     check_count(shard, count)
 
 
-def _windows(order: RowOrder, position: int, pool: Executor) -> Iterator[Iterator[bytes]]:
-    def start_reading(epoch: int, window: int) -> list[Future[list[bytes]]]:
-        return [pool.submit(list, _records(part)) for part in order.slices(epoch, window)]
+def _shared_out(
+    parts: Iterable[ShardSlice], first_turn: int, share: HostShare
+) -> Iterator[Iterator[Record]]:
+    """The hosts take turns, and a host opens only the shards of its own turns."""
+    for turn, part in enumerate(parts, first_turn):
+        host = turn % share.hosts
+        yield (
+            _records(part) if host == share.host else itertools.repeat(host, part.stop - part.start)
+        )
+
+
+def _windows(
+    order: RowOrder, position: int, share: HostShare, pool: Executor
+) -> Iterator[Iterator[Record]]:
+    def start_reading(epoch: int, window: int) -> list[Future[list[Record]]]:
+        parts = _shared_out(order.slices(epoch, window), epoch * order.windows + window, share)
+        return [pool.submit(list, part) for part in parts]
 
     epoch, window, passed = order.locate(position)
     reading = start_reading(epoch, window)
@@ -131,19 +156,20 @@ def _windows(order: RowOrder, position: int, pool: Executor) -> Iterator[Iterato
 
 
 def _batch(
-    records: Sequence[bytes],
+    records: Sequence[Record],
     is_packed: NDArray[np.bool_],
     place: int,
     length: int,
     vocab_size: int,
     share: HostShare,
-) -> Batch:
-    """Weightless rows fill a short last batch."""
-    own = share.rows
-    places = place + np.arange(own.start, own.stop)
-    rows, flags = parse_rows(records[own], length, vocab_size), is_packed[own].astype(np.int32)
-    if missing := len(places) - len(flags):
+) -> HostRows:
+    """Weightless rows fill a short last batch, and the hosts take turns to make them."""
+    readers = np.arange(share.batch_size) % share.hosts
+    readers[: len(records)] = [each if isinstance(each, int) else share.host for each in records]
+    own = np.flatnonzero(readers == share.host)
+    rows = parse_rows([each for each in records if isinstance(each, bytes)], length, vocab_size)
+    flags, places = is_packed[own[own < len(records)]].astype(np.int32), place + own
+    if missing := len(own) - len(flags):
         rows, flags = np.pad(rows, [(0, 0), (0, missing), (0, 0)]), np.pad(flags, (0, missing))
-    return Batch(
-        rows[0], rows[1], np.stack([places % 2**31, places // 2**31], 1).astype(np.int32), flags
-    )
+    row_index = np.stack([places % 2**31, places // 2**31], 1).astype(np.int32)
+    return HostRows(Batch(rows[0], rows[1], row_index, flags), readers)

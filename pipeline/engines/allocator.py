@@ -16,3 +16,9 @@ def keep_freed_memory() -> None:
         mallopt = ctypes.CDLL("libc.so.6").mallopt
         for option, value in ((MMAP_MAX, 0), (TRIM_THRESHOLD, 2**31 - 1), (ARENA_MAX, 1)):
             mallopt(option, value)
+
+
+def release_freed_memory() -> None:
+    """Give back what is free now. Compiling leaves many gaps, which a step's block cannot use."""
+    with contextlib.suppress(OSError, AttributeError):
+        ctypes.CDLL("libc.so.6").malloc_trim(0)

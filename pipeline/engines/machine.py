@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import re
 import shutil
 from importlib import metadata
@@ -9,6 +10,7 @@ from pathlib import Path
 
 PCI_DEVICES = "/sys/bus/pci/devices"
 CPU_INFO = "/proc/cpuinfo"
+CONTAINER_MEMORY = "/sys/fs/cgroup/memory.max"
 GOOGLE_VENDOR = "0x1ae0"
 CHIP_BY_PCI_ID = {
     "0x0027": "v3",
@@ -45,6 +47,14 @@ def cpu_features() -> frozenset[str]:
 def cpu_has_bfloat16() -> bool:
     """Whether it multiplies in bfloat16 itself. Elsewhere that is slower than float32."""
     return not cpu_features().isdisjoint({"avx512_bf16", "amx_bf16"})
+
+
+def memory_bytes() -> int:
+    """The machine's memory, or a container's share of it."""
+    whole = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    with contextlib.suppress(OSError, ValueError):  # With no limit, the file says "max".
+        return min(whole, int(Path(CONTAINER_MEMORY).read_text()))
+    return whole
 
 
 def installed_version(package: str) -> str | None:

@@ -1,9 +1,9 @@
 """The seam between a pure step and the framework that runs it. It imports none."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Collection, Generator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol, TypedDict
 
 from pipeline.data.batch import Batch, Pack, Predictor
 from pipeline.engines.hosts import Hosts
@@ -45,6 +45,10 @@ Forward = Callable[[Tensors, Pack], tuple[Tensor, ...]]  # Each result has a fir
 class Step(Protocol):
     """Two pure halves. Between them the engine sums both results of the first over the replicas."""
 
+    @property
+    def rounded_weights(self) -> Collection[str]:
+        """The weights that `gradients` may be given in bfloat16."""
+
     def gradients(
         self, state: TrainState, batch: Batch | Pack, differentiate: Differentiate
     ) -> tuple[Tensor, Tensors]: ...
@@ -66,11 +70,33 @@ class DeviceRequest(NamedTuple):
     only_lowers: bool = False
 
 
+class KernelChoice(TypedDict):
+    """How one kind of layer computes its attention."""
+
+    block: int  # The kernel's block size, or 0 for plain attention.
+    note: str  # Says which it is, and why.
+
+
+# What the backward pass recomputes: nothing, all but the layers' matrix products, or every layer.
+Remat = Literal["none", "light", "full"]
+
+
 class Compilation(NamedTuple):
     """How a step is to be compiled."""
 
     bfloat16: bool = False
-    fused_attention: bool = False
+    fused_attention: bool | None = False  # None takes a kernel where it is the faster.
+    remat: Remat = "none"
+    scan: bool = False  # Whether the layers that repeat are compiled once, as a loop.
+    kernels: Mapping[str, KernelChoice] | None = None  # By kind of layer. It settles them all.
+
+
+class Feed(NamedTuple):
+    """What a training step is given."""
+
+    rows: "TrainingRows | Packs"
+    replica_rows: int
+    most_at_once: int  # Steps in one call to the devices.
 
 
 @dataclass(frozen=True)
@@ -78,8 +104,11 @@ class Devices:
     kind: str  # TPU, GPU or CPU.
     replicas: int
     has_bfloat16: bool = False
-    peak_flops: float | None = None  # Of all replicas, where the chip is known.
+    peak_flops: float | None = None  # Of all replicas in bfloat16, where the chip is known.
     remote: bool = False  # Whether other machines read the data.
+    name: str = ""  # What the driver calls one, such as NVIDIA L4.
+    memory_bytes: int | None = None  # What one replica may use.
+    measured_flops: float | None = None  # Of a large product on all replicas of an unknown chip.
 
     def __str__(self) -> str:
         return f"{self.replicas} {self.kind} replicas" if self.replicas > 1 else f"one {self.kind}"
@@ -93,9 +122,7 @@ class DeviceState(Protocol):
 
     def optimizer_state(self) -> Arrays: ...
 
-    def trainer(
-        self, step: Step, rows: "TrainingRows | Packs", replica_rows: int, most_at_once: int
-    ) -> AbstractContextManager[Trainer]: ...
+    def trainer(self, step: Step, feed: Feed) -> AbstractContextManager[Trainer]: ...
 
     def scorer(self, score: Score, vocab_size: int, replica_rows: int) -> Scorer: ...
 
@@ -109,6 +136,24 @@ class Engine(Protocol):
 
     @property
     def hosts(self) -> Hosts: ...
+
+    @property
+    def version(self) -> str:
+        """The framework and its version, such as JAX 0.10.2."""
+
+    @property
+    def can_scan(self) -> bool:
+        """Whether it has loops over layers, and light remat."""
+
+    def choose_kernels(
+        self, step: Step, state: TrainState, compilation: Compilation, feed: Feed
+    ) -> dict[str, KernelChoice]:
+        """Try the device's attention kernel on each kind of layer. All hosts get one answer."""
+
+    def step_bytes(
+        self, step: Step, state: TrainState, compilation: Compilation, feed: Feed
+    ) -> int | None:
+        """Compile the step, and return the memory that a replica needs, if the compiler tells."""
 
     def place(self, state: TrainState, compilation: Compilation) -> DeviceState:
         """Copy it from host memory."""

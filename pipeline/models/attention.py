@@ -110,6 +110,10 @@ def _is_in_reach(behind: Tensor, window: int | None, is_causal: bool) -> Tensor:
     return behind >= 0 if window is None else (behind >= 0) & (behind < window)
 
 
+def _plain_match(query: Tensor, key: Tensor) -> Tensor:
+    return ops.einsum("bhdq,bhdk->bhqk", query, key)
+
+
 def _mix(
     query: Tensor,
     key: Tensor,
@@ -119,7 +123,7 @@ def _mix(
     keys: Tensor | None,
     bias: Tensor | None = None,
 ) -> Tensor:
-    scores = ops.einsum("bhdq,bhdk->bhqk", query, key)
+    scores = (current_kernels().match or _plain_match)(query, key)
     if bias is not None:
         scores += ops.cast(bias, scores.dtype)
     scores += ops.cast(ops.where(visible, 0.0, BLOCKED), scores.dtype)[:, None]
@@ -130,6 +134,7 @@ def _mix(
 
 def _weighted_mean(value: Tensor, weights: Tensor, mask: Tensor | None, rate: float) -> Tensor:
     """Dividing after the product touches `size` numbers a query, where before it is `length`."""
+    match = current_kernels().match or _plain_match
 
     def product(value: Tensor, weights: Tensor) -> Tensor:
         return ops.einsum("bhdk,bhqk->bhdq", value, weights)
@@ -156,7 +161,7 @@ def _weighted_mean(value: Tensor, weights: Tensor, mask: Tensor | None, rate: fl
         def gradient(upstream: Tensor) -> tuple[Tensor, ...]:
             upstream *= share
             common = ops.sum(ops.cast(upstream, "float32") * ops.cast(mean, "float32"), 2)
-            own = dropped(ops.einsum("bhdq,bhdk->bhqk", upstream, value))
+            own = dropped(match(upstream, value))
             to_value = ops.einsum("bhdq,bhqk->bhdk", upstream, dropped(weights))
             to_weights = own - ops.cast(common * survivors, own.dtype)[..., None]
             return to_value, to_weights, *[None] * len(masks)

@@ -21,7 +21,7 @@ from pipeline.models.config import (
     has_position_table,
     position_offset,
 )
-from pipeline.models.encoder import Block, Encoder
+from pipeline.models.encoder import Encoder
 from pipeline.models.heads import HeadStyle
 from pipeline.models.inputs import Inputs
 from pipeline.models.layers import (
@@ -34,6 +34,7 @@ from pipeline.models.layers import (
     dropout,
     subkeys,
 )
+from pipeline.models.stack import Block
 from pipeline.tensor import Tensor
 
 

@@ -4,10 +4,11 @@ Radford et al. 2019, "Language Models are Unsupervised Multitask Learners".
 """
 
 import math
+from collections.abc import Hashable
 
 from pipeline.models.attention import attend
 from pipeline.models.config import Gpt2Config
-from pipeline.models.encoder import Block, Encoder
+from pipeline.models.encoder import Encoder
 from pipeline.models.heads import HeadStyle
 from pipeline.models.inputs import Inputs
 from pipeline.models.layers import (
@@ -21,6 +22,7 @@ from pipeline.models.layers import (
     subkeys,
     to_heads,
 )
+from pipeline.models.stack import Block
 from pipeline.tensor import Tensor
 
 
@@ -40,6 +42,9 @@ class Gpt2Block(Block):
         self.mlp_norm = LayerNorm(width, config.layer_norm_epsilon, True, dtype)
         self.up = TransposedDense(width, inner, reading, dtype)
         self.down = TransposedDense(inner, width, writing, dtype)
+
+    def kind(self) -> Hashable:
+        return super().kind(), self._scale
 
     def call(self, x: Tensor, inputs: Inputs) -> Tensor:
         config, keys, targets = self.config, inputs.dropout_keys, inputs.target_positions

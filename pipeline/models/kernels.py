@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pipeline.tensor import Tensor
 
+Function = Callable[..., Tensor]
 Product = Callable[[Tensor, Tensor], Tensor]  # Of an input, and a weight of [outputs, inputs].
 # Takes query, key, value, segment ids, a window and whether it is causal. It returns None for what
 # it cannot do.
@@ -18,10 +19,14 @@ class Kernels(NamedTuple):
     project: Product | None = None  # [rows, length, inputs] to [rows, length, outputs]
     to_heads: Product | None = None  # [rows, length, inputs] to [rows, outputs, length]
     from_heads: Product | None = None  # [rows, inputs, length] to [rows, length, outputs]
+    match: Product | None = None  # Queries and keys, as [..., size, length], to their scores.
+    fork: Function | None = None  # The identity, on a tensor that several products will read.
     spread: Product | None = None  # A vector to the shape of the second, along its last axis.
     pick: Product | None = None  # [..., classes] and [...] to [...]; a label of -1 may pick any.
     # If it is set, bfloat16 is for the operands of products alone, and all else is float32.
     matmul: Product | None = None  # Of two stacks of matrices; with None, of one and its transpose.
+    remat: Callable[[Function], Function] | None = None  # Makes a block keep less for its gradient.
+    scan: Function | None = None  # As `jax.lax.scan`. With it, blocks that repeat run as a loop.
 
 
 _NONE = Kernels()

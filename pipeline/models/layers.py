@@ -119,7 +119,8 @@ class LayerNorm(Layer):
 
     def call(self, x: Tensor) -> Tensor:
         y = _standardise(x, self._epsilon, self.centres) * _spread(self.weight, x)
-        return self.to_compute_dtype(_plus(y, self.bias))
+        y, fork = self.to_compute_dtype(_plus(y, self.bias)), current_kernels().fork
+        return fork(y) if fork else y
 
 
 class RMSNorm(LayerNorm):
@@ -209,7 +210,7 @@ def at_targets(x: Tensor, target_positions: Tensor | None) -> Tensor:
     return ops.take(ops.reshape(x, (rows * length, *rest)), flat, axis=0)
 
 
-def subkeys(keys: Tensor | None, number: int) -> Tensor | None:
+def subkeys(keys: Tensor | None, number: Tensor) -> Tensor | None:
     """Dropout keys of their own, for the `number`th layer or place in a layer."""
     return None if keys is None else fold_in(keys, number + 1)
 
@@ -232,7 +233,9 @@ def dropout(x: Tensor, rate: float, keys: Tensor | None) -> Tensor:
 
 def _gelu(x: Tensor) -> Tensor:
     # The tanh form is within bfloat16's rounding of the exact one, and much cheaper on a TPU.
-    return ops.gelu(x, approximate=is_bfloat16(x) or bool(current_kernels().matmul))
+    if is_bfloat16(x) or current_kernels().matmul:
+        return ops.gelu(x, approximate=True)
+    return 0.5 * x * (1 + ops.erf(x * 0.5**0.5))  # JAX's own takes erfc, which is slower.
 
 
 ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {

@@ -70,6 +70,11 @@ class Model:
     def block_matrices(self) -> tuple[str, ...]:
         return tuple(n for n, w in self._weights.items() if w.in_block and len(self.shapes[n]) == 2)
 
+    @property
+    def large_matrices(self) -> tuple[str, ...]:
+        """The blocks' matrices and the token embeddings, which hold nearly all parameters."""
+        return *self.block_matrices, self.vocabulary_weights()[0]
+
     def vocabulary_weights(self) -> tuple[str, str | None]:
         """The names of the token embeddings, and of the output's bias if there is one."""
         names = {(id(w.layer), w.part): name for name, w in self._weights.items()}

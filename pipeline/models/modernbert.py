@@ -11,7 +11,7 @@ from keras import ops
 
 from pipeline.models.attention import attend
 from pipeline.models.config import ModernBertConfig
-from pipeline.models.encoder import Block, Encoder
+from pipeline.models.encoder import Encoder
 from pipeline.models.heads import HeadStyle
 from pipeline.models.inputs import Inputs
 from pipeline.models.layers import (
@@ -27,6 +27,7 @@ from pipeline.models.layers import (
     subkeys,
     to_heads,
 )
+from pipeline.models.stack import Block
 from pipeline.tensor import Tensor
 
 
@@ -130,9 +131,9 @@ def _turn(x: Tensor, angles: Tensor, direction: int) -> Tensor:
     """In float32. Broadcasting each half of a head is much faster on a CPU than joining them."""
     rows, heads, size, length = ops.shape(x)
     halves = ops.reshape(ops.cast(x, "float32"), (rows, heads, 2, size // 2, length))
-    cos, sin = ops.cos(angles), direction * ops.sin(angles)
     # XLA takes a sine for cheap, and would compute it anew for each head. A quotient it keeps.
     one = 1 + 0 * angles
+    cos, sin = ops.cos(angles) / one, direction * (ops.sin(angles) / one)
     turned = halves[:, :, :1] * (ops.concatenate([cos, sin], 2) / one)
     turned += halves[:, :, 1:] * (ops.concatenate([-sin, cos], 2) / one)
     return ops.cast(ops.reshape(turned, (rows, heads, size, length)), x.dtype)

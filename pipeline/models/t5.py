@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from pipeline.models.attention import attend, attend_to, by_distance
 from pipeline.models.config import T5Config
-from pipeline.models.encoder import Block, Encoder
+from pipeline.models.encoder import Encoder
 from pipeline.models.heads import HeadStyle
 from pipeline.models.inputs import Inputs
 from pipeline.models.layers import (
@@ -23,6 +23,7 @@ from pipeline.models.layers import (
     dropout,
     subkeys,
 )
+from pipeline.models.stack import Block, run_blocks
 from pipeline.tensor import Tensor
 
 ENCODER_KEYS, LAST_KEYS = 1 << 16, 1 << 15  # Above every layer's number.
@@ -164,12 +165,12 @@ class T5(Encoder):
         keys = subkeys(inputs.dropout_keys, ENCODER_KEYS)
         encoded = self.encode(inputs.source._replace(dropout_keys=keys))
         shared = self.bias(inputs.input_ids.shape[1], is_causal=True), encoded
-        hidden = self.run(self.decoder_blocks, self.embed(inputs), inputs._replace(shared=shared))
+        hidden = run_blocks(self.decoder_blocks, self.embed(inputs), inputs._replace(shared=shared))
         return self._drop(self.finish(hidden), inputs, LAST_KEYS)
 
     def encode(self, source: Inputs) -> Tensor:
         shared = (self.bias(source.input_ids.shape[1], is_causal=False),)
-        hidden = self.run(self.blocks, self.embed(source), source._replace(shared=shared))
+        hidden = run_blocks(self.blocks, self.embed(source), source._replace(shared=shared))
         return self._drop(self.final_norm(hidden), source, LAST_KEYS)
 
     def embed(self, inputs: Inputs) -> Tensor:

@@ -58,7 +58,7 @@ class Choices(TypedDict, total=False):
     vocabulary: SettingValues
     training: SettingValues
     global_batch_size: int
-    most_at_once: int  # Rows that a replica takes at once.
+    most_at_once: int  # Rows that a replica is estimated to have the memory for.
 
 
 def choose_length(devices: Devices) -> int:
@@ -109,7 +109,7 @@ def _choose_for(
     ):  # Only chips need a larger batch.
         batch, least_steps = usual, least_steps * batch // usual
     settings = {"bfloat16": devices.has_bfloat16, **overlay(recipe, asked)}
-    work, memory = workload(settings, corpus), hardware.memory_bytes or math.inf
+    work, memory = workload(settings, corpus), hardware.memory_bytes
     while usual > 1 and work.memory_bytes(usual).high > memory:
         usual //= 2
     most_at_once: int = asked.get("per_replica_batch_size") or usual
@@ -159,8 +159,8 @@ def workload(settings: SettingValues, corpus: Corpus) -> Workload:
         corpus.length,
         config.highest_mlm_probability(),
         config.optimizer,
-        config.bfloat16,
-        config.remat,
+        bool(config.bfloat16),
+        bool(config.remat),
         config.objective,
         config.mean_noise_span_length,
     )
@@ -205,11 +205,9 @@ def training_settings(choices: Choices, asked: SettingValues, devices: Devices) 
             f"{devices}. Use a number of devices that divides it, or a new --output_dir."
         )
     parts = asked.get("gradient_accumulation_steps")
-    fitting = max(size for size in range(1, choices["most_at_once"] + 1) if share % size == 0)
-    at_once = asked.get("per_replica_batch_size", max(share // parts, 1) if parts else fitting)
+    rows = asked.get("per_replica_batch_size", max(share // (parts or 1), 1))
     return {
-        "bfloat16": devices.has_bfloat16,
         **overlay(choices["training"], asked),
-        "per_replica_batch_size": at_once,
-        "gradient_accumulation_steps": parts or max(share // at_once, 1),
+        "per_replica_batch_size": rows,
+        "gradient_accumulation_steps": parts or max(share // rows, 1),
     }

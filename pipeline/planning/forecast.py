@@ -7,6 +7,7 @@ from pipeline.planning.autoconfig import Choice, training_settings, workload
 from pipeline.planning.corpus import Corpus
 from pipeline.planning.hardware import Hardware, Range
 from tfrecord_prep.base.config import SettingValues
+from tfrecord_prep.base.logs import counted
 
 LEAST_USED = 0.5  # Of a time limit, by a schedule that is fitted to it.
 Span = list[float]  # The low end and the high one.
@@ -30,22 +31,28 @@ class Forecast(TypedDict):
     is_cut_by_budget: bool
     flops_per_step: float
     memory_bytes: Span  # Of one replica.
-    device_memory_bytes: int | None
-    seconds: Span | None
+    rows_at_once: int  # What that memory is for. The run itself may take more.
+    least_memory_bytes: Span
+    device_memory_bytes: int
+    seconds: Span
     cost_usd: Span | None
 
 
 def forecast(choice: Choice, asked: SettingValues, hardware: Hardware, corpus: Corpus) -> Forecast:
     settings = training_settings(choice.choices, asked, hardware.devices)
+    settings = {"bfloat16": hardware.devices.has_bfloat16} | settings
     work, batch = workload(settings, corpus), choice.choices["global_batch_size"]
     wanted = settings.get("max_steps") or math.ceil(
         settings.get("num_epochs", 1) * corpus.rows / batch
     )
     seconds, price = work.seconds(hardware, corpus, wanted, batch), hardware.usd_an_hour
     steps = work.steps_within(choice.seconds, hardware, corpus, wanted, batch)
-    if seconds and choice.seconds and steps < wanted:  # A faster machine makes more steps.
+    if choice.seconds and steps < wanted:  # A faster machine makes more steps.
         seconds = Range(min(seconds.low, LEAST_USED * choice.seconds), choice.seconds)
-    parent = settings.get("model_name_or_path")
+    parent, rows = settings.get("model_name_or_path"), settings["per_replica_batch_size"]
+    most = min(choice.choices["most_at_once"], rows)
+    fitting = (n for n in range(most, 0, -1) if rows % n == 0)
+    at_once = next((n for n in fitting if work.memory_bytes(n).high <= hardware.memory_bytes), 1)
     return Forecast(
         start="pretrained" if parent else "new",
         recipe=choice.recipe,
@@ -61,10 +68,12 @@ def forecast(choice: Choice, asked: SettingValues, hardware: Hardware, corpus: C
         training_tokens=steps * batch * corpus.length,
         is_cut_by_budget=steps < wanted,
         flops_per_step=work.step_flops(batch),
-        memory_bytes=list(work.memory_bytes(settings["per_replica_batch_size"])),
+        memory_bytes=list(work.memory_bytes(at_once)),
+        rows_at_once=at_once,
+        least_memory_bytes=list(work.least_memory_bytes()),
         device_memory_bytes=hardware.memory_bytes,
-        seconds=seconds and list(seconds),
-        cost_usd=list(seconds.times(price / 3600)) if seconds and price is not None else None,
+        seconds=list(seconds),
+        cost_usd=list(seconds.times(price / 3600)) if price is not None else None,
     )
 
 
@@ -79,18 +88,14 @@ def describe_forecast(plan: Forecast) -> list[str]:
         f"{plan['passes']:.3g} passes"
         + ", or more if the budget allows"
         * plan["is_cut_by_budget"],
-        f"  Memory: {memory.low:.1f} to {memory.high:.1f} GiB"
-        + (f", of {there / 2**30:.0f}" if there else "")
-        + f", with {plan['per_replica_batch_size']} rows at once",
+        f"  Memory: {memory.low:.1f} to {memory.high:.1f} GiB, of {there / 2**30:.0f}, with "
+        f"{counted(plan['rows_at_once'], 'row')} at once",
     ]
-    if there and plan["memory_bytes"][1] > there:
-        verdict = "does not" if plan["memory_bytes"][0] > there else "may not"
-        lines.append(
-            f"          It {verdict} fit. Lower --per_replica_batch_size, or pass --remat."
-        )
-    seconds, cost = plan["seconds"], plan["cost_usd"]
-    known = " to ".join(map(duration, seconds)) if seconds else "not known for this device"
-    lines.append(f"  Time:   {known}")
+    if (least := Range(*plan["least_memory_bytes"])).high > there:
+        verdict = "does not" if least.low > there else "may not"
+        lines.append(f"          It {verdict} fit. Choose shorter rows or a smaller model.")
+    lines.append(f"  Time:   {' to '.join(map(duration, plan['seconds']))}")
+    cost = plan["cost_usd"]
     return lines + ([f"  Cost:   ${cost[0]:,.2f} to ${cost[1]:,.2f}"] if cost else [])
 
 

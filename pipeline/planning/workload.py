@@ -70,6 +70,10 @@ class Workload:
         """On a replica that takes `rows` at once. At best the moments are spread over many."""
         return functools.reduce(Range.plus, (self._memory_of(*part, rows) for part in self.parts))
 
+    def least_memory_bytes(self) -> Range:
+        """With one row at a time and full remat, which a run falls back to."""
+        return replace(self, remat=True).memory_bytes(1)
+
     def _memory_of(self, shape: Shape, length: int, share: float, rows: int) -> Range:
         half = self.bfloat16
         a_token = STATE_BYTES[half].times(shape.width)
@@ -87,15 +91,14 @@ class Workload:
             inputs = Range(2, 4).times(len(layers) * length * shape.width)
             kept = Range(max(layers).low + inputs.low, kept.high)  # XLA may recompute early.
         logits = rows * share * length * shape.vocab_size
-        if self.objective in ("clm", "span"):
+        if self.objective != "rtd":
             logits = min(logits, LOGITS_AT_ONCE)
         state = Range(4, 12).plus(PARAMETER_BYTES).times(shape.parameters)
         return state.plus(kept.times(rows)).plus(LOGIT_BYTES.times(logits))
 
-    def seconds(self, hardware: Hardware, corpus: Corpus, steps: int, batch: int) -> Range | None:
+    def seconds(self, hardware: Hardware, corpus: Corpus, steps: int, batch: int) -> Range:
         """Of the whole command."""
-        if not (speed := hardware.flops_a_second(self.shape.width, self.bfloat16)):
-            return None
+        speed = hardware.flops_a_second(self.shape.width, self.bfloat16)
         evaluations = min(EVALUATIONS, steps // LEAST_STEPS_APART + 1)
         a_row = replace(self, masked=0.15, remat=False).row_flops()
         evaluated = evaluations * corpus.validation_rows * a_row
@@ -111,6 +114,6 @@ class Workload:
         """How many of the steps fit into so many seconds, at the slowest."""
 
         def slowest(count: int) -> float:
-            return span.high if (span := self.seconds(hardware, corpus, count, batch)) else 0
+            return self.seconds(hardware, corpus, count, batch).high
 
         return max(bisect.bisect(range(1, steps + 1), limit, key=slowest), 1) if limit else steps

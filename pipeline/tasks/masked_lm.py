@@ -15,9 +15,9 @@ from pipeline.models.hf.build import with_lm_head
 from pipeline.models.inputs import Inputs
 from pipeline.publish.results import Sample
 from pipeline.tasks.collator import Collator, Targets
-from pipeline.tasks.losses import cross_entropy
 from pipeline.tasks.protocol import Task, TaskCard
 from pipeline.tasks.samples import sample_batch, spelled
+from pipeline.tasks.token_loss import TokenSums, token_sums
 from pipeline.tensor import Arrays, Tensor, Tensors
 from tfrecord_prep.shards.folder import ShardFolder
 from tfrecord_prep.tokenizer import Tokenizer
@@ -65,15 +65,17 @@ class MaskedLM(Task[Batch, Targets]):
         inputs, targets = collator(batch, EVALUATION_RATE)
         return inputs._replace(dropout_keys=None), targets
 
-    def loss(self, outputs: Tensor, targets: Targets) -> tuple[Tensor, Tensor]:
-        losses = cross_entropy(outputs, targets.labels)
-        return ops.sum(losses * targets.weights), ops.sum(targets.weights)
+    def call(self, weights: Tensors, inputs: Inputs, targets: Targets) -> TokenSums:
+        return token_sums(self.model.scoring(weights, inputs), *targets)
 
-    def metrics(self, outputs: Tensor, targets: Targets) -> Tensors:
-        terms = {"right": ops.cast(ops.argmax(outputs, -1) == targets.labels, "float32")}
-        if self._log_frequencies:
-            terms["guessing"] = -ops.take(self._log_frequencies(), targets.labels, 0)
-        return {name: ops.sum(term * targets.weights) for name, term in terms.items()}
+    def loss(self, outputs: TokenSums, targets: Targets) -> tuple[Tensor, Tensor]:
+        return outputs.loss, ops.sum(targets.weights)
+
+    def metrics(self, outputs: TokenSums, targets: Targets) -> Tensors:
+        if not self._log_frequencies:
+            return {"right": outputs.right}
+        guessing = -ops.take(self._log_frequencies(), targets.labels, 0)
+        return {"right": outputs.right, "guessing": ops.sum(guessing * targets.weights)}
 
     def scores(self, sums: Mapping[str, float]) -> dict[str, float]:
         means = {name: total / sums["count"] for name, total in sums.items()}

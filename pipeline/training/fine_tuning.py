@@ -51,9 +51,7 @@ class FineTuningJob(Job):
         )
         order = self.source.config.id2label.values()
         self._data = data = data.with_labels(list(order)) if data.labels else data
-        encoder = build_encoder(
-            self.source.config, self.source.tokenizer, config.bfloat16, config.remat
-        )
+        encoder = build_encoder(self.source.config, self.source.tokenizer, bool(config.bfloat16))
         cutting = Cutting(
             length, config.doc_stride, config.max_answer_length, config.max_target_length
         )
@@ -63,6 +61,7 @@ class FineTuningJob(Job):
 
         size, pad_id = config.per_replica_batch_size, self.source.tokenizer.framing.pad
         self.packer = Packer(train.features, size, pad_id, mixes=True)
+        self.row_length = math.ceil(self.packer.rows * self.packer.length / size)
         size = config.per_replica_eval_batch_size or size
         self._validation = Packer(validation.features, size, pad_id, mixes=False)
         # A pack's size decides which examples meet, so a run cannot go on with another.
@@ -140,7 +139,9 @@ class FineTuningJob(Job):
         batches = self.packer.batches(self._config.seed, first, end, batch_size // size)
         return (pack for pack, _ in batches)
 
-    def evaluator(self, state: DeviceState, replicas: int) -> Callable[[], Evaluation]:
+    def evaluator(
+        self, state: DeviceState, replicas: int, microbatch: int
+    ) -> Callable[[], Evaluation]:
         task, packer, predict = self._task, self._validation, state.predictor(self._task.forward)
 
         def evaluate() -> Evaluation:

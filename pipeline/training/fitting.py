@@ -1,17 +1,16 @@
 """Fit a schedule to a time limit, by timing some steps that are then thrown away."""
 
 import bisect
-import gc
-import time
-from typing import NamedTuple
+from collections.abc import Callable
 
 from pipeline.checkpoints.state import RunState
 from pipeline.config.groups import LoopSettings
-from pipeline.engines.protocol import Engine
+from pipeline.engines.hosts import Hosts
 from pipeline.optim.schedule import Schedule, shortened
 from pipeline.training import setup
 from pipeline.training.job import Job
 from pipeline.training.time_limit import TimeLimit
+from pipeline.training.trial import Speed
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import counted, log
 
@@ -21,13 +20,13 @@ EVALUATION_COST = 0.5  # Of a row, against training on it.
 COMPILES = 1.5  # The step again, with its new schedule, and the evaluation.
 
 
-class Speed(NamedTuple):
-    compile_seconds: float
-    step_seconds: float
-
-
 def fit_schedule(
-    config: LoopSettings, job: Job, engine: Engine, state: RunState, at_once: int, limit: TimeLimit
+    config: LoopSettings,
+    job: Job,
+    hosts: Hosts,
+    state: RunState,
+    limit: TimeLimit,
+    time_steps: Callable[[int, float], Speed],
 ) -> Schedule:
     """Every host calls it, and the first one's clock decides."""
     left, batch = state.schedule.steps - state.step, state.identity["global_batch_size"]
@@ -36,8 +35,7 @@ def fit_schedule(
     parameters = job.task.model.parameters
     wanted = min(LONGEST_TRIAL_SECONDS, TRIAL_SHARE * limit.seconds_for_training(parameters))
     log.info("Timing some steps, to fit the schedule to --max_hours.")
-    speed = _trial(config, job, engine, state, at_once, wanted)
-    gc.collect()  # The real state needs the trial's memory on the devices.
+    speed = time_steps(left, wanted)
 
     def seconds_of(steps: int) -> float:
         evaluated = _evaluations(config, job, steps, batch) * job.validation_rows / batch
@@ -47,34 +45,13 @@ def fit_schedule(
         seconds = limit.seconds_for_training(parameters) - COMPILES * speed.compile_seconds
         return bisect.bisect(range(1, left + 1), seconds, key=seconds_of)
 
-    if not (steps := engine.hosts.from_first(most_steps)):
+    if not (steps := hosts.from_first(most_steps)):
         raise UserError("--max_hours leaves no time to train, after starting up. Raise it.")
     outcome = f"{steps:,} fit" if steps < left else "all fit"
     log.info(
         "A step takes %.3g s. Of %s left, %s.", speed.step_seconds, counted(left, "step"), outcome
     )
     return shortened(state.schedule, state.step, state.counters.rows, batch, steps)
-
-
-def _trial(
-    config: LoopSettings, job: Job, engine: Engine, state: RunState, at_once: int, seconds: float
-) -> Speed:
-    step, batch = (
-        setup.train_step(config, job.task, state.schedule),
-        state.identity["global_batch_size"],
-    )
-    left, made, began = state.schedule.steps - state.step, 0, time.monotonic()
-    count, rows = min(at_once, left // 2), job.rows_left(state, batch)
-    blank = engine.place(step.blank_state(), setup.compilation(config))
-    with blank.trainer(step, rows, batch // engine.devices.replicas, at_once) as trainer:
-        trainer(count)
-        compiled = time.monotonic()
-        while made + 2 * count <= left:
-            made += len(trainer(count)[0])
-            if engine.hosts.highest(time.monotonic() - compiled >= seconds):
-                break
-        step_seconds = (time.monotonic() - compiled) / made
-    return Speed(max(compiled - began - count * step_seconds, 0), step_seconds)
 
 
 def _evaluations(config: LoopSettings, job: Job, steps: int, batch: int) -> float:

@@ -27,6 +27,7 @@ class Job(Protocol):
     validation_rows: int
     mixture: Mixture
     unit: str  # What a batch counts, such as "row of 512 tokens".
+    row_length: int  # The tokens of a row, or an example's share of a pack.
     main_score: str
     counts: Mapping[str, object]  # They join the results.
     scores_first: bool  # Whether the model is worth evaluating before the first step.
@@ -42,7 +43,9 @@ class Job(Protocol):
 
     def rows_left(self, state: RunState, batch_size: int) -> TrainingRows | Packs: ...
 
-    def evaluator(self, state: DeviceState, replicas: int) -> Callable[[], Evaluation] | None: ...
+    def evaluator(
+        self, state: DeviceState, replicas: int, microbatch: int
+    ) -> Callable[[], Evaluation] | None: ...
 
     def usual_cadence(self, steps: int, epochs: float) -> Cadence:
         """Of evaluating."""

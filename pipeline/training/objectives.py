@@ -43,7 +43,7 @@ def make_task(
     check_tokenizer(config, tokenizer := source.tokenizer, length)
 
     def encoder(model: ModelConfig = source.config) -> Encoder:
-        return build_encoder(model, tokenizer, config.bfloat16, config.remat)
+        return build_encoder(model, tokenizer, bool(config.bfloat16))
 
     masking = Masking(
         config.seed,

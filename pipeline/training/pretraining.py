@@ -54,7 +54,7 @@ class Pretraining(Job):
         self.validation_keys = [folder.fingerprint for folder in datasets.validation]
         self.validation_rows = sum(folder.rows for folder in datasets.validation)
         self.unit, self.main_score = f"row of {datasets.length} tokens", "eval_accuracy"
-        self.counts, self.final_files = {}, ()
+        self.row_length, self.counts, self.final_files = datasets.length, {}, ()
         self.scores_first = bool(config.model_name_or_path)
         self.is_pretraining, self.ends_with_best = True, config.load_best_model_at_end
 
@@ -83,11 +83,13 @@ class Pretraining(Job):
             orders, self.mixture, first, count, state.positions, datasets.tokenizer.size
         )
 
-    def evaluator(self, state: DeviceState, replicas: int) -> Callable[[], Evaluation] | None:
+    def evaluator(
+        self, state: DeviceState, replicas: int, microbatch: int
+    ) -> Callable[[], Evaluation] | None:
         if not (folders := self._datasets.validation):
             return None
         config = self._config
-        rows = config.per_replica_eval_batch_size or config.per_replica_batch_size
+        rows = config.per_replica_eval_batch_size or microbatch
         score = Evaluator(self.task, state, self._datasets.tokenizer.size, rows)
         return lambda: Evaluation(
             score(folders), self.findings(state.weights()) if config.report_samples else Findings()

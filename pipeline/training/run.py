@@ -1,6 +1,8 @@
 """One run, from its folder to its final model: the place where the parts are put together."""
 
 import contextlib
+import functools
+import math
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, replace
@@ -16,13 +18,13 @@ from pipeline.checkpoints.state import Chosen, RunState
 from pipeline.checkpoints.store import ResumePoint
 from pipeline.config.groups import LoopSettings
 from pipeline.engines.machine import cpu_features
-from pipeline.engines.protocol import Engine, TrainState
+from pipeline.engines.protocol import Compilation, Engine, Feed, TrainState
 from pipeline.optim.optimizer import Optimizer
 from pipeline.publish.hub import Pusher
 from pipeline.publish.results import OnMetrics, Results, describe_best
 from pipeline.publish.summary import RunFacts
 from pipeline.training import setup
-from pipeline.training.agreement import check_agreement
+from pipeline.training.agreement import check_same_folder, check_same_run
 from pipeline.training.fitting import fit_schedule
 from pipeline.training.hooks.callback import MetricsCallback
 from pipeline.training.hooks.deadline import OutOfTime
@@ -32,12 +34,17 @@ from pipeline.training.job import Job
 from pipeline.training.loop import StepInfo, train_loop
 from pipeline.training.outputs import RunOutputs
 from pipeline.training.standard_hooks import standard_hooks
+from pipeline.training.step import TrainStep
 from pipeline.training.time_limit import TimeLimit
+from pipeline.training.trial import time_steps
+from pipeline.training.tuning import Asked, Tuner, Tuning, describe_tuning
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
+from tfrecord_prep.base.json_types import JsonObject
 from tfrecord_prep.base.logs import counted, log
 
 STEPS_PER_EXECUTION = 16
+TUNED_FLAGS = ("bfloat16", "fused_attention", "remat", "per_replica_batch_size")
 
 
 class Run:
@@ -74,6 +81,11 @@ class Run:
                 self.folder, config.resume_from_checkpoint, self._identity, self.request
             )
             stack.enter_context(_explaining_memory(engine))
+            compiled = stack.enter_context(
+                contextlib.closing(CompiledSteps(self.folder, cpu_features()))
+            )
+            stack.enter_context(engine.compilation_cache(compiled.local))
+            check_same_run(hosts, config.values_for(LoopSettings), point.state)
             point = point._replace(state=self._with_choices(engine, point.state, limit))
             outputs = RunOutputs(
                 self.folder,
@@ -83,7 +95,7 @@ class Run:
                 pusher,
                 config.hub_push_optimizer,
             )
-            results = self._train(engine, point, outputs, checks, on_metrics, limit)
+            results = self._train(engine, point, outputs, compiled, checks, on_metrics, limit)
             if "unfinished" not in results:
                 log.info("The model is in %s.", self.folder)
             hosts.from_first(lambda: outputs.push_last(results))
@@ -93,18 +105,48 @@ class Run:
         """Take what an earlier start of this run chose, or else choose."""
         state = resume.with_recorded_choices(state, self.folder)
         engine.hosts.highest(0)  # All have read the record before the first writes it anew.
+        state = replace(state, chosen=engine.hosts.from_first(lambda: state.chosen))
         if self._config.trackers():
             new = Chosen(tracking_id=secrets.token_hex(8))
             state = replace(state, chosen=new | state.chosen)
+        if "tuning" not in state.chosen or state.chosen["tuning"]["for"] != self._setting(engine):
+            found = self._tune(engine, state, limit).to_json() | {"for": self._setting(engine)}
+            state = replace(state, chosen=state.chosen | Chosen(tuning=found))
+        tuning, noun = Tuning.from_json(state.chosen["tuning"]), self._job.unit.split()[0]
+        log.info("%s", describe_tuning(tuning, engine, self._replica_rows, noun))
         if not (limit and limit.fits_schedule) or "fitted_at" in state.chosen:
             return state
-        at_once = self._most_at_once(engine)
-        schedule = fit_schedule(self._config, self._job, engine, state, at_once, limit)
+        trial = functools.partial(time_steps, engine, *self._step(state), self._feed(engine, state))
+        schedule = fit_schedule(self._config, self._job, engine.hosts, state, limit, trial)
         return replace(state, schedule=schedule, chosen=state.chosen | Chosen(fitted_at=state.step))
 
-    def _most_at_once(self, engine: Engine) -> int:
+    def _setting(self, engine: Engine) -> JsonObject:
+        """A tuning holds for as long as these stay the same."""
+        devices = f"{engine.devices} {engine.devices.name}".strip()
+        flags = {name: getattr(self._config, name) for name in TUNED_FLAGS}
+        return {"devices": devices, "engine": engine.version, **flags}
+
+    def _tune(self, engine: Engine, state: RunState, limit: TimeLimit | None) -> Tuning:
+        config, job = self._config, self._job
+        tuner = Tuner(
+            engine,
+            setup.train_step(config, job.task, state.schedule),
+            setup.replica_work(config, job),
+            Asked(config.fused_attention, config.remat),
+            functools.partial(self._feed, engine, state),
+        )
+        seconds = limit.seconds_for_training(job.task.model.parameters) if limit else math.inf
+        return tuner.tune(state.schedule.steps - state.step, seconds)
+
+    def _step(self, state: RunState) -> tuple[TrainStep, Compilation]:
+        tuning = Tuning.from_json(state.chosen["tuning"])
+        step = setup.train_step(self._config, self._job.task, state.schedule)
+        return tuning.laid_out(step, self._replica_rows), tuning.compilation
+
+    def _feed(self, engine: Engine, state: RunState) -> Feed:
         usual = 1 if engine.devices.kind == "CPU" else STEPS_PER_EXECUTION
-        return self._config.steps_per_execution or usual
+        rows = self._job.rows_left(state, self.batch_size)
+        return Feed(rows, self._replica_rows, self._config.steps_per_execution or usual)
 
     def _claim_folder(
         self, stack: contextlib.ExitStack, checks: list[Callable[[], None]]
@@ -141,18 +183,19 @@ class Run:
         engine: Engine,
         point: ResumePoint,
         outputs: RunOutputs,
+        compiled: CompiledSteps,
         checks: Sequence[Callable[[], None]],
         on_metrics: OnMetrics | None,
         limit: TimeLimit | None,
     ) -> Results:
         config, job, start, hosts = self._config, self._job, point.state, engine.hosts
-        step = setup.train_step(config, job.task, start.schedule)
+        step, compilation = self._step(start)
         first = self._host_state(point, step.optimizer)
         hosts.from_first(lambda: outputs.write_record(asdict(config), start))
-        check_agreement(hosts, config.values_for(LoopSettings), self.folder, start)
+        check_same_folder(hosts, self.folder)
         if not point.weights:  # The last bits of a start from the corpus depend on the processor.
             first = first._replace(weights=hosts.same_as_first(first.weights))
-        state = engine.place(first, setup.compilation(config))
+        state = engine.place(first, compilation)
         del first  # So that the memory is free during the run.
         point.weights.clear()
         point.optimizer.clear()
@@ -164,13 +207,10 @@ class Run:
             tuple(job.train_keys),
             self.request.epoch_rows,
         )
-        most_at_once, history = self._most_at_once(engine), History(start)
+        feed, history = self._feed(engine, start), History(start)
         with contextlib.ExitStack() as stack:
-            compiled = stack.enter_context(
-                contextlib.closing(CompiledSteps(self.folder, cpu_features()))
-            )
-            stack.enter_context(engine.compilation_cache(compiled.local))
-            evaluate = job.evaluator(state, engine.devices.replicas)
+            microbatch = self._replica_rows // step.accumulation_steps
+            evaluate = job.evaluator(state, engine.devices.replicas, microbatch)
             hooks = [
                 history,
                 AfterEachCall([*checks, *[compiled.store_new] * hosts.is_first]),
@@ -179,13 +219,9 @@ class Run:
                 ),
                 *([MetricsCallback(history.lines, on_metrics)] if on_metrics else []),
             ]
-            trainer = stack.enter_context(
-                state.trainer(
-                    step, job.rows_left(start, self.batch_size), self._replica_rows, most_at_once
-                )
-            )
+            trainer = stack.enter_context(state.trainer(step, feed))
             try:
-                info = train_loop(info, trainer, job.mixture, hooks, most_at_once)
+                info = train_loop(info, trainer, job.mixture, hooks, feed.most_at_once)
             except OutOfTime as stop:
                 stopped = history.state_at(stop.info)
                 return hosts.from_first(lambda: outputs.results_so_far(stopped))

@@ -1,12 +1,14 @@
 """From a config to the values that the other modules take. None of them sees the config."""
 
 import json
-from typing import cast
+from dataclasses import replace
+from typing import TypeVar, cast
 
+from pipeline.checkpoints.output_folder import read_record
 from pipeline.checkpoints.state import Identity, RunState
 from pipeline.config.groups import LoopSettings, OptimizerSettings, StepSettings
 from pipeline.config.settings import TrainingSettings
-from pipeline.engines.protocol import Compilation, Devices
+from pipeline.engines.protocol import Devices, Engine
 from pipeline.models.hf.source import ModelChoice
 from pipeline.optim.learning_rate import LearningRate
 from pipeline.optim.optimizer import Optimizer
@@ -16,8 +18,11 @@ from pipeline.publish.summary import Lineage, ModelFacts, RunFacts
 from pipeline.tasks.protocol import AnyTask
 from pipeline.training.hooks.cadence import Cadence
 from pipeline.training.job import Job
+from pipeline.training.layouts import Work, divisors
 from pipeline.training.step import TrainStep
 from tfrecord_prep.base import storage
+
+_Settings = TypeVar("_Settings", bound=StepSettings)
 
 
 def model_choice(config: TrainingSettings) -> ModelChoice:
@@ -52,8 +57,24 @@ def train_step(config: StepSettings, task: AnyTask, schedule: Schedule) -> Train
     )
 
 
-def compilation(config: StepSettings) -> Compilation:
-    return Compilation(config.bfloat16, config.fused_attention)
+def with_precision(config: _Settings, folder: str, engine: Engine) -> _Settings:
+    """Take bfloat16 where the devices have it, unless the folder's run began there in float32."""
+
+    def choose() -> bool:
+        record = read_record(folder)
+        if record and record["devices"] == str(engine.devices):
+            return engine.devices.has_bfloat16 and bool(record["settings"]["bfloat16"])
+        return engine.devices.has_bfloat16
+
+    is_open = config.bfloat16 is None
+    return replace(config, bfloat16=engine.hosts.from_first(choose)) if is_open else config
+
+
+def replica_work(config: StepSettings, job: Job) -> Work:
+    size, parts = config.per_replica_batch_size, config.gradient_accumulation_steps
+    encoder, sizes = job.task.model.encoder, divisors(size) if job.is_pretraining else [size]
+    shape = job.row_length, len(encoder.blocks), encoder.config.hidden_size
+    return Work(size * parts, *shape, bool(config.bfloat16), sizes)
 
 
 def run_identity(job: Job, batch_size: int) -> Identity:

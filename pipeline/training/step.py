@@ -23,12 +23,18 @@ class TrainStep:
     learning_rate: LearningRate
     max_grad_norm: float = 0.0  # 0 does not clip.
     accumulation_steps: int = 1
+    side_by_side: int = 1  # Microbatches that share a turn of the loop, so that they can overlap.
 
     def blank_state(self) -> TrainState:
         """All zeros, for compiling."""
         shapes = self.task.model.shapes
         weights = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
         return TrainState(weights, self.optimizer.initial_state(shapes), np.int32(0))
+
+    @property
+    def rounded_weights(self) -> tuple[str, ...]:
+        model = self.task.model
+        return model.large_matrices if model.encoder.compute_dtype == "bfloat16" else ()
 
     def gradients(
         self, state: TrainState, batch: Batch | Pack, differentiate: Differentiate
@@ -40,24 +46,27 @@ class TrainStep:
             inputs, targets = self.task.collate(rows, progress)
             (loss, count), gradients = differentiate(
                 lambda weights: self.task.loss(self.task.call(weights, inputs, targets), targets),
-                state.weights,
+                {name: ops.cast(weight, "float32") for name, weight in state.weights.items()},
             )
             tokens = ops.cast(ops.sum(rows.attention_mask), "float32")
             return ops.stack([loss, count, tokens]), gradients
 
-        if self.accumulation_steps == 1:
-            return of_rows(batch)
         parts = map_fields(
             lambda x: ops.reshape(x, (self.accumulation_steps, -1, *x.shape[1:])), batch
         )
 
-        def add_part(index: Tensor, totals: tuple[Tensor, Tensors]) -> object:
-            return tree.map_structure(
-                operator.add, totals, of_rows(map_fields(lambda x: x[index], parts))
-            )
+        def of_part(index: Tensor) -> tuple[Tensor, Tensors]:
+            return of_rows(map_fields(lambda x: x[index], parts))
 
+        def of_turn(turn: Tensor) -> tuple[Tensor, Tensors]:
+            first = turn * self.side_by_side
+            return functools.reduce(_add, (of_part(first + n) for n in range(self.side_by_side)))
+
+        turns = self.accumulation_steps // self.side_by_side
+        if turns == 1:
+            return of_turn(0)
         zeros = ops.zeros(3), {name: ops.zeros(x.shape) for name, x in state.weights.items()}
-        sums, gradients = ops.fori_loop(0, self.accumulation_steps, add_part, zeros)
+        sums, gradients = ops.fori_loop(0, turns, lambda turn, x: _add(x, of_turn(turn)), zeros)
         return sums, gradients
 
     def update(
@@ -84,3 +93,8 @@ class TrainStep:
         )
         result = StepResult(loss, targets, tokens, norm, rate, ops.cast(~is_finite, "float32"))
         return TrainState(weights, optimizer, state.step + 1), ops.stack(list(result))
+
+
+def _add(left: tuple[Tensor, Tensors], right: tuple[Tensor, Tensors]) -> tuple[Tensor, Tensors]:
+    sums, gradients = tree.map_structure(operator.add, left, right)
+    return sums, gradients

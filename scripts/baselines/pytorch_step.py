@@ -127,7 +127,7 @@ def main(settings: str, attention: str, *options: str) -> None:
         resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         peak = torch.cuda.max_memory_allocated() if DEVICE == "cuda" else resident
         if 0 < turn < 4:  # Once all have compiled.
-            best_product = max(best_product, product_flops(recipe.bfloat16))
+            best_product = max(best_product, product_flops(bool(recipe.bfloat16)))
         facts = {"speed": speed, "peak_bytes": peak, "product_flops": best_product}
         print(json.dumps(facts), flush=True)
         if not sys.stdin.readline():

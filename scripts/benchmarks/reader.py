@@ -42,7 +42,7 @@ def batches_of(engine: str, path: str, window: int) -> Iterator[Iterator[Batch]]
     rows = TrainingRows(orders, mixture, 0, folder.rows, (0,), VOCABULARY)
     if engine == "jax":
         with reader.read_ahead(reader.training_batches(rows, reader.HostShare(BATCH)), 5) as ahead:
-            yield ahead
+            yield (rows.batch for rows in ahead)
     else:
         from pipeline.engines.tensorflow.stream import training_batches
 

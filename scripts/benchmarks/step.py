@@ -8,6 +8,7 @@ import argparse
 import importlib.util
 import json
 import os
+import select
 import statistics
 import subprocess
 import sys
@@ -38,7 +39,8 @@ THEIRS = BASELINES / "pytorch_step.py"
 # By name: the module that it needs, its program, and that program's options.
 RUNNERS: dict[str, tuple[str, Path, *tuple[str, ...]]] = {
     "jax": ("jax", OURS, "jax"),
-    "jax-fused": ("jax", OURS, "jax", "fused"),
+    "jax-unrolled": ("jax", OURS, "jax", "remat=false"),  # What a long run tries as well.
+    "jax-plain": ("jax", OURS, "jax", "fused_attention=false"),
     "tensorflow": ("tensorflow", OURS, "tensorflow"),
     "pytorch": ("torch", THEIRS, "sdpa"),
     "pytorch-compiled": ("torch", THEIRS, "sdpa", "compile"),
@@ -48,7 +50,7 @@ RUNNERS: dict[str, tuple[str, Path, *tuple[str, ...]]] = {
 }
 USUAL = {
     "cpu": ("jax", "tensorflow", "pytorch", "pytorch-compiled", "pytorch-compiled-eager"),
-    "gpu": ("jax", "jax-fused", "pytorch-compiled"),
+    "gpu": ("jax", "jax-unrolled", "pytorch-compiled", "pytorch-compiled-flex"),
     "tpu": ("jax",),  # One process has the chips, and PyTorch would need PyTorch/XLA.
 }
 
@@ -72,7 +74,7 @@ def write_settings(options: argparse.Namespace, folder: Path, device: str) -> Se
         "bfloat16": not options.float32 and (device != "cpu" or cpu_has_bfloat16()),
         "no_tpu": device != "tpu",
         "logging_steps": steps,
-        "max_steps": 10**6,
+        "max_steps": steps * (options.turns + 3),
         "checkpoint_minutes": 0,
         "output_dir": str(folder),
     }
@@ -94,8 +96,11 @@ def start(name: str, folder: Path) -> subprocess.Popen[str]:
         )
 
 
-def take_turns(names: list[str], folder: Path, turns: int) -> dict[str, list[dict[str, float]]]:
+def take_turns(
+    names: list[str], folder: Path, turns: int, patience: float
+) -> dict[str, list[dict[str, float]]]:
     """A runner makes some steps, prints a line of JSON, and waits. Its first turn compiles."""
+    ready_by = time.monotonic() + patience
     running = {name: start(name, folder) for name in names}
     reports: dict[str, list[dict[str, float]]] = {name: [] for name in names}
     try:
@@ -105,6 +110,10 @@ def take_turns(names: list[str], folder: Path, turns: int) -> dict[str, list[dic
                 if turn and name in reports:
                     time.sleep(PAUSE_SECONDS)
                     process.stdin.write("\n")
+                left = max(ready_by - time.monotonic(), 0)
+                if not turn and not select.select([process.stdout], [], [], left)[0]:
+                    print(f"{name} did not finish compiling in {patience:.0f} seconds.")
+                    process.kill()
                 if name in reports and (line := process.stdout.readline()):
                     reports[name] += [json.loads(line)] * (turn > 1)
                 elif reports.pop(name, None) is not None:
@@ -116,10 +125,14 @@ def take_turns(names: list[str], folder: Path, turns: int) -> dict[str, list[dic
     return reports
 
 
+def median_speeds(reports: dict[str, list[dict[str, float]]]) -> dict[str, float]:
+    return {name: statistics.median(r["speed"] for r in lines) for name, lines in reports.items()}
+
+
 def show(reports: dict[str, list[dict[str, float]]]) -> None:
     """Utilisation counts the products that our step needs, for all alike."""
     facts = {key: value for lines in reports.values() for key, value in lines[-1].items()}
-    speeds = {name: statistics.median(r["speed"] for r in lines) for name, lines in reports.items()}
+    speeds = median_speeds(reports)
     peer = max((name for name in speeds if "pytorch" in name), key=speeds.__getitem__, default=None)
     peak = facts.get("peak_flops") or facts.get("product_flops")
     if peak:
@@ -150,6 +163,8 @@ def main() -> int:
     parser.add_argument("--steps", type=int, help="In a turn. Default: 1 on a CPU, else 16.")
     parser.add_argument("--turns", type=int, default=15)
     parser.add_argument("--float32", action="store_true", help="Even where bfloat16 is faster.")
+    parser.add_argument("--patience", type=float, default=3600, help="Seconds for compiling.")
+    parser.add_argument("--json", type=Path, help="Write each runner's tokens a second here.")
     options, device = parser.parse_args(), best_local_device()
     names = options.runners or [n for n in USUAL[device] if importlib.util.find_spec(RUNNERS[n][0])]
     if device == "gpu":  # PyTorch's step takes one.
@@ -161,8 +176,13 @@ def main() -> int:
             f"of {settings['max_length']}, {'bfloat16' if settings['bfloat16'] else 'float32'}",
             flush=True,
         )
-        reports = take_turns(names, Path(folder), options.turns)
+        reports = take_turns(names, Path(folder), options.turns, options.patience)
+        for name in reports:
+            log = Path(folder, f"{name}.log").read_text().splitlines()
+            print(*(f"{name}: {line}\n" for line in log if "Tuned for" in line), sep="", end="")
     show(reports)
+    if options.json:
+        options.json.write_text(json.dumps(median_speeds(reports)))
     return len(reports) < len(names)
 
 

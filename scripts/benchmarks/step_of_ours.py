@@ -1,15 +1,17 @@
-"""Our side of step.py, as a real `train`: `step_of_ours.py SETTINGS ENGINE [fused]`."""
+"""Our side of step.py, as a real `train`: `step_of_ours.py SETTINGS ENGINE [FLAG=VALUE ...]`."""
 
 import json
 import os
 import resource
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 from types import ModuleType
 from typing import cast
+from unittest import mock
 
 from pipeline import quiet
-from pipeline.commands.devices import start_devices
+from pipeline.commands.devices import start_best_devices
 from pipeline.commands.train import check_inputs
 from pipeline.config.settings import TrainConfig
 from pipeline.publish.results import MetricsLine
@@ -23,14 +25,21 @@ def peak_bytes(engine: str, device: str) -> int:
     return int(sys.modules["tensorflow"].config.experimental.get_memory_info(f"{device}:0")["peak"])
 
 
+def find_all_but_torch(name: str, package: str | None = None) -> object:
+    return None if name == "torch" else find_spec(name, package)
+
+
 def main(settings: str, name: str, *options: str) -> None:
     quiet.silence()
-    if name == "jax":  # Keras would import it, and its memory would count.
+    # Keras and transformers import these where they are installed, and their memory would count.
+    if name == "jax":
         sys.modules["tensorflow"] = cast(ModuleType, None)
-    config = TrainConfig.from_recipe(settings, engine=name, fused_attention="fused" in options)
+    mock.patch("importlib.util.find_spec", find_all_but_torch).start()
+    flags = {key: json.loads(value) for key, value in (pair.split("=") for pair in options)}
+    config = TrainConfig.from_recipe(settings, engine=name, **flags)
     config = replace(config, output_dir=f"{config.output_dir}/{os.getpid()}")
     datasets, mixture = check_inputs(config)
-    engine = start_devices(config)
+    engine = start_best_devices(config)
     from pipeline.training.pretraining import Pretraining
     from pipeline.training.run import Run
 

@@ -12,7 +12,7 @@ from measuring import BASELINES, add_reference_flag, measure
 from pipeline import quiet
 from pipeline.config.settings import TrainingSettings
 from pipeline.engines.chips import CHIPS
-from pipeline.engines.protocol import DeviceRequest
+from pipeline.engines.protocol import Compilation, DeviceRequest
 from pipeline.engines.selection import start_engine
 from pipeline.optim.schedule import Schedule
 from pipeline.planning.estimate import estimate
@@ -44,7 +44,7 @@ def compare(chip: str, batch: int, dropout: bool, reference_python: str) -> None
         theirs = estimate(module.read_text(), CHIPS[chip])
     schedule = Schedule(10_000, 10_000 * batch, 500, 9_500)
     step = setup.train_step(settings, objectives.make_task(settings, source, LENGTH), schedule)
-    lowered = engine.lower(step, step.blank_state(), setup.compilation(settings), batch, LENGTH)
+    lowered = engine.lower(step, step.blank_state(), Compilation(bfloat16=True), batch, LENGTH)
     ours = estimate(lowered, CHIPS[chip])
     ratio = theirs["estimated_cycles"] / ours["estimated_cycles"]
     print(f"{chip}, batch {batch}, dropout {'on' if dropout else 'off'}: {ratio:.2f}x by estimate")

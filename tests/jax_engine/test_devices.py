@@ -14,7 +14,6 @@ from support.training import cpus, metrics
 from pipeline.config.settings import TrainingSettings
 from pipeline.config.task_settings import FinetuneConfig
 from pipeline.data.labelled.loading import load_labelled
-from pipeline.engines.jax import attention
 from pipeline.engines.jax.cpu_bfloat16 import BFLOAT16_KERNELS
 from pipeline.engines.jax.cpu_products import CPU_KERNELS
 from pipeline.engines.jax.mesh import Mesh
@@ -22,7 +21,6 @@ from pipeline.engines.jax.programs import Programs
 from pipeline.engines.machine import cpu_has_bfloat16
 from pipeline.engines.protocol import Compilation
 from pipeline.models import layers
-from pipeline.models.attention import attend
 from pipeline.models.hf.source import training_source
 from pipeline.models.kernels import Kernels, using
 from pipeline.optim.schedule import Schedule
@@ -70,11 +68,10 @@ def test_the_steps_lower_for_chips_that_are_not_there(bpe, platform, chips):
     is_large = chips == 256
     model = {"pretrained_model_config": "modernbert" if is_large else "roberta"}
     settings = {"config_overrides": sizes, "optimizer": "muon", "bfloat16": is_large}
-    step = step_of(bpe, 256, **model, **settings, remat=True, gradient_accumulation_steps=2)
+    step = step_of(bpe, 256, **model, **settings, gradient_accumulation_steps=2)
     kind = platform.replace("cuda", "gpu")
-    is_fused = is_large and platform == "tpu"  # cuDNN's kernel cannot be lowered with no GPU.
     programs, state = (
-        Programs(Mesh(chips), kind, Compilation(is_large, is_fused)),
+        Programs(Mesh(chips), kind, Compilation(is_large, is_large, "full")),
         step.blank_state(),
     )
     traced = (
@@ -84,7 +81,7 @@ def test_the_steps_lower_for_chips_that_are_not_there(bpe, platform, chips):
     train, score = (each.lower(lowering_platforms=(platform,)).as_text() for each in traced)
     for text in (train, score):
         assert f"mhlo.num_partitions = {chips}" in text and "all_reduce" in text
-        assert ("tpu_custom_call" in text) == is_fused
+        assert bool(re.search("tpu_custom_call|gpu.triton", text)) == is_large
         assert ("HIGHEST" in text) != is_large and "callback" not in text
     assert "reduce_scatter" in train and "all_to_all" in train
     donated = re.findall("tf.aliasing_output|jax.buffer_donor", train)
@@ -144,36 +141,6 @@ def test_modernbert_base_on_eight_chips_repeats_neither_muon_nor_its_state():
     planned = workload({**model, "bfloat16": True}, Corpus(1, 1, 0, 512, 50_265))
     assert planned.step_flops(8 * 16) == pytest.approx(8 * flops, rel=0.1)
     assert own <= sum(x.size for x in state.optimizer.values()) / 6
-
-
-@pytest.mark.parametrize(
-    "kernel, window, is_causal",
-    [
-        *((attention.splash, window, causal) for window in (None, 20) for causal in (False, True)),
-        *((attention.cudnn, None, causal) for causal in (False, True)),
-    ],
-)
-def test_a_fused_kernel_gives_our_attention_and_its_gradients(kernel, window, is_causal):
-    *tensors, upstream = np.random.default_rng(0).normal(size=(4, 2, 2, 64, 256)).astype("f")
-    segment_ids = np.stack([np.repeat([0, 100, -1], [100, 130, 26]), np.zeros(256)]).astype("i")
-    used = []
-
-    def interpreted(*arguments):
-        used.append(kernel(*arguments, interpret=True))
-        return used[-1]
-
-    def outcome(*tensors):
-        mixed, back = jax.vjp(
-            lambda *qkv: attend(*qkv, segment_ids, None, 0, None, window, None, is_causal), *tensors
-        )
-        return mixed, *back(upstream)
-
-    expected = jax.jit(lambda *given: outcome(*given))(*tensors)
-    with using(Kernels(interpreted)):
-        found = jax.jit(lambda *given: outcome(*given))(*tensors)
-        attend(*tensors, segment_ids, np.zeros((2, 256), "i"), 0, None, window)  # Not offered.
-    assert len(used) == 1 and used[0] is not None
-    np.testing.assert_allclose(found, expected, atol=2e-5)
 
 
 def test_a_stopped_run_finds_its_compiled_step_and_a_finished_one_leaves_none(

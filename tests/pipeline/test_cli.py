@@ -37,7 +37,6 @@ def test_the_references_defaults_stand():
         "per_replica_batch_size": 8,
         "no_tpu": False,
         "tpu_name": "local",
-        "bfloat16": False,
         "shuffle_buffer_size": 2**18,
         "num_epochs": 1,
         "learning_rate": 1e-4,

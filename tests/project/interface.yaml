@@ -45,9 +45,9 @@ groups:
     tpu_name: local
     tpu_zone: null
     gcp_project: null
-    bfloat16: false
+    bfloat16: null
     engine: auto
-    fused_attention: false
+    fused_attention: null
     coordinator: null
     num_hosts: 1
     host_index: 0
@@ -81,7 +81,7 @@ groups:
     gradient_accumulation_steps: 1
     per_replica_eval_batch_size: null
     steps_per_execution: null
-    remat: false
+    remat: null
     logging_steps: 50
     eval_steps: null
     checkpointing_steps: null
@@ -154,7 +154,7 @@ groups:
     gradient_accumulation_steps: 1
     per_replica_eval_batch_size: null
     steps_per_execution: null
-    remat: false
+    remat: null
 configs:
   TokenizerConfig:
     <<: [*corpus, *vocabulary, *filters]

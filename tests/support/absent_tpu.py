@@ -155,7 +155,9 @@ def steps_of(trainer):
     }
 
 
-def trace(trainer, _):
+def trace(trainer, count):
+    if not made.keys() & {"ScoringLoop", "PredictionLoop"}:  # The step that tries the memory.
+        return [None] * count, 0.0
     import tensorflow as tf
     from tpu_bridge import bridge
 

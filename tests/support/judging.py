@@ -2,6 +2,7 @@
 
 import shutil
 
+import keras
 import numpy as np
 import torch
 import transformers
@@ -9,6 +10,7 @@ from keras import ops
 
 from pipeline.config.settings import TrainingSettings
 from pipeline.models.hf.source import training_source
+from pipeline.models.kernels import Kernels, using
 from pipeline.training import objectives, setup
 from support import corpus, training
 from support.gradients import compiled, differentiate
@@ -45,14 +47,15 @@ def task_of(tokenizer, **settings):
     return task, {n: ops.convert_to_tensor(x) for n, x in source.weights(task.model, 0).items()}
 
 
-def evaluated(task, weights, batch):
+def evaluated(task, weights, batch, remat=False):
     inputs, targets = task.collate_for_evaluation(batch)
 
     def run(weights):
         found = differentiate(lambda w: task.loss(task.call(w, inputs, targets), targets), weights)
         return task.call(weights, inputs, targets), found
 
-    outputs, ((loss, count), gradients) = compiled(run)(weights)
+    with using(Kernels(remat=keras.remat if remat else None)):
+        outputs, ((loss, count), gradients) = compiled(run)(weights)
     return (
         inputs,
         targets,

@@ -33,6 +33,7 @@ def tiny_settings(shards, folder, **changes):
         "max_steps": 8,
         "logging_steps": 1,
         "no_tpu": True,
+        "bfloat16": False,  # Or the results would depend on this machine's CPU.
     } | changes
 
 

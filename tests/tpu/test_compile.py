@@ -62,9 +62,9 @@ def test_the_jax_step_compiles_to_about_as_many_cycles(shards, tmp_path):
     assert ours["fits"] and 0.5 < ours["estimated_cycles"] / theirs["estimated_cycles"] < 2
 
 
-def test_a_step_that_is_too_large_does_not_fit(shards, tmp_path):
+def test_a_batch_that_is_too_large_is_split(shards, tmp_path):
     result = preflight(shards, tmp_path, "bert", per_replica_batch_size=65536)
-    assert not result["fits"] and "does not fit" in describe(result, None)
+    assert result["fits"] and result["rows_at_once"] < 65536
 
 
 def test_a_lookup_that_v6e_gives_to_its_sparse_core_is_listed_as_unpriced():

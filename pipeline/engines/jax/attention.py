@@ -4,67 +4,113 @@ Tensors come and go as [rows, heads, size, length], and the query is already sca
 `interpret`, JAX works out the same call on any device.
 """
 
+from collections.abc import Callable
+from typing import NamedTuple
+
 import jax
 import jax.numpy as jnp
 
-from pipeline.models.kernels import Attention
 from pipeline.tensor import Tensor
 
-BLOCKS = (512, 256, 128)
+SAVED_AS = "attention"  # A remat policy that keeps this name need not run a kernel twice.
+PADDING_ID = -2  # No token of a row has it.
+SPLASH_BLOCKS, SPLASH_COMPUTE_BLOCK = (1024, 512, 256, 128), 512
+MOST_FUSED_BLOCKS = 8
 
 
-def splash(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    segment_ids: Tensor,
-    window: int | None,
-    is_causal: bool = False,
-    interpret: bool = False,
-) -> Tensor | None:
-    """For TPUs. It skips the blocks that lie outside the window."""
+class LayerKind(NamedTuple):
+    """All that decides which form of attention is fastest."""
+
+    heads: int
+    size: int
+    length: int
+    window: int | None
+    is_causal: bool
+    dtype: str
+
+    @property
+    def reach(self) -> tuple[int, int]:
+        """How far a query sees towards the start of its row, and towards the end."""
+        if self.is_causal:
+            return self.length if self.window is None else self.window - 1, 0
+        return (self.length,) * 2 if self.window is None else (self.window,) * 2
+
+    @property
+    def layers(self) -> str:
+        return "global layers" if self.window is None else "local layers"
+
+    @property
+    def key(self) -> str:
+        """The name under which a run stores its choice."""
+        return "/".join(map(str, self))
+
+
+class Kernel(NamedTuple):
+    name: str
+    blocks: Callable[[LayerKind], tuple[int, ...]]  # The sizes worth trying, the likeliest first.
+    # It takes a kind, a block size, `interpret`, three of [rows, heads, length, size] and the ids.
+    function: Callable[..., Tensor]
+
+    def attend(
+        self, kind: LayerKind, block: int, *tensors: Tensor, interpret: bool = False
+    ) -> Tensor:
+        """Take the query, key, value and segment ids. Rows are padded to whole blocks."""
+        *by_head, segment_ids = tensors
+        extra = (0, -kind.length % block)
+        padded = (jnp.pad(x.swapaxes(2, 3), [(0, 0), (0, 0), extra, (0, 0)]) for x in by_head)
+        segment_ids = jnp.pad(segment_ids, [(0, 0), extra], constant_values=PADDING_ID)
+        mixed = self.function(kind, block, interpret, *padded, segment_ids)
+        return mixed[:, :, : kind.length].swapaxes(2, 3)
+
+
+def _splash_blocks(kind: LayerKind) -> tuple[int, ...]:
+    """A local layer computes each block that its window touches, so its blocks must be small."""
+    padded = -(-kind.length // SPLASH_BLOCKS[-1]) * SPLASH_BLOCKS[-1]
+    most = padded if kind.window is None else max(sum(kind.reach), SPLASH_BLOCKS[-1])
+    return tuple(size for size in SPLASH_BLOCKS if size <= most and padded % size == 0)[:2]
+
+
+def splash_kernel(kind: LayerKind, block: int, length: int, interpret: bool = False) -> Tensor:
     from jax.experimental.pallas.ops.tpu import splash_attention as tpu
 
-    _, heads, _, length = query.shape
-    if length % BLOCKS[-1]:
-        return None
-    block, shape = next(size for size in BLOCKS if length % size == 0), (length, length)
-    if window is None:
-        mask = tpu.CausalMask(shape) if is_causal else tpu.FullMask(shape)
+    shape = length, length
+    if kind.window is None:
+        mask = tpu.CausalMask(shape) if kind.is_causal else tpu.FullMask(shape)
     else:
-        mask = tpu.LocalMask(shape, (window - 1, 0) if is_causal else (window, window), 0)
-    names = ("q", "kv", "kv_compute", "q_dkv", "kv_dkv", "kv_dkv_compute", "q_dq", "kv_dq")
-    kernel = tpu.make_splash_mha_single_device(
-        tpu.MultiHeadMask([mask] * heads),
-        block_sizes=tpu.BlockSizes(**{f"block_{name}": block for name in names}),
+        mask = tpu.LocalMask(shape, kind.reach, 0)
+    sizes = dict.fromkeys(("block_q", "block_kv", "block_q_dkv", "block_kv_dkv"), block)
+    sizes |= dict.fromkeys(
+        ("block_kv_compute", "block_kv_dkv_compute"), min(block, SPLASH_COMPUTE_BLOCK)
+    )
+    # The fused backward pass writes the queries' whole gradient once for each block of keys.
+    is_fused = length // block <= MOST_FUSED_BLOCKS
+    sizes |= {} if is_fused else {"block_q_dq": block, "block_kv_dq": block}
+    return tpu.make_splash_mha_single_device(
+        tpu.MultiHeadMask([mask] * kind.heads),
+        block_sizes=tpu.BlockSizes(**sizes, use_fused_bwd_kernel=is_fused),
+        residual_checkpoint_name=SAVED_AS,
         interpret=interpret,
     )
-    by_row = jax.vmap(lambda q, k, v, ids: kernel(q, k, v, tpu.SegmentIds(ids, ids)))
-    return by_row(*(x.swapaxes(2, 3) for x in (query, key, value)), segment_ids).swapaxes(2, 3)
 
 
-def cudnn(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    segment_ids: Tensor,
-    window: int | None,
-    is_causal: bool = False,
-    interpret: bool = False,
-) -> Tensor | None:
-    """For GPUs, in bfloat16. Its windows look only back, so local layers keep their bands."""
-    _, _, size, length = query.shape
-    is_supported = query.dtype == jnp.bfloat16 and size % 8 == 0 and size <= 128
-    if window is not None or length % BLOCKS[-1] or not (is_supported or interpret):
-        return None
-    mixed = jax.nn.dot_product_attention(
-        *(jnp.transpose(x, (0, 3, 1, 2)) for x in (query, key, value)),
-        mask=segment_ids[:, None, :, None] == segment_ids[:, None, None, :],
-        scale=1.0,
-        is_causal=is_causal,
-        implementation="xla" if interpret else "cudnn",
-    )
-    return jnp.transpose(mixed, (0, 2, 3, 1))
+def _splash(kind: LayerKind, block: int, interpret: bool, *tensors: Tensor) -> Tensor:
+    from jax.experimental.pallas.ops.tpu.splash_attention import SegmentIds
+
+    kernel = splash_kernel(kind, block, tensors[0].shape[2], interpret)
+    return jax.vmap(lambda q, k, v, ids: kernel(q, k, v, SegmentIds(ids, ids)))(*tensors)
 
 
-FUSED: dict[str, Attention] = {"tpu": splash, "gpu": cudnn}
+def _flash(kind: LayerKind, block: int, interpret: bool, *tensors: Tensor) -> Tensor:
+    from pipeline.engines.jax.gpu_attention import Reach, Tiling, flash_attention
+
+    *by_head, segment_ids = tensors
+    size = max(1 << (kind.size - 1).bit_length(), 16)  # Triton's tiles are powers of 2.
+    padded = (jnp.pad(x, [(0, 0)] * 3 + [(0, size - kind.size)]) for x in by_head)
+    tiling = Tiling(block, Reach(*kind.reach), SAVED_AS, interpret)
+    return flash_attention(tiling, *padded, segment_ids)[..., : kind.size]
+
+
+KERNELS = {
+    "tpu": Kernel("splash", _splash_blocks, _splash),
+    "gpu": Kernel("flash", lambda kind: (128, 64) if kind.window is None else (64, 128), _flash),
+}

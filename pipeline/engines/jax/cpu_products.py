@@ -31,8 +31,7 @@ def _by_tokens(x: Tensor, weight: Tensor) -> tuple[Tensor, object]:
 @jax.custom_gradient  # type: ignore[untyped-decorator]
 def _to_features(x: Tensor, weight: Tensor) -> tuple[Tensor, object]:
     """[tokens, inputs] to [outputs, tokens]."""
-    # Each user of the gradient would repeat a transposition that came after the product.
-    return weight @ x.T, lambda upstream: (upstream.T @ weight, upstream @ x)
+    return weight @ x.T, lambda upstream: (_product(weight.T, upstream).T, upstream @ x)
 
 
 @jax.custom_gradient  # type: ignore[untyped-decorator]
@@ -43,6 +42,17 @@ def _from_features(x: Tensor, weight: Tensor) -> tuple[Tensor, object]:
         return _product(weight.T, upstream.T), _product(x, upstream).T
 
     return _product(weight, x).T, gradient
+
+
+@jax.custom_gradient  # type: ignore[untyped-decorator]
+def _match(query: Tensor, key: Tensor) -> tuple[Tensor, object]:
+    return _product(query.mT, key), lambda upstream: (key @ upstream.mT, query @ upstream)
+
+
+@jax.custom_gradient  # type: ignore[untyped-decorator]
+def _fork(x: Tensor) -> tuple[Tensor, object]:
+    """Each user of the gradient would transpose and add its terms anew. XLA keeps a quotient."""
+    return x, lambda upstream: upstream / (1 + 0 * upstream)
 
 
 def _spread(vector: Tensor, like: Tensor) -> Tensor:
@@ -83,7 +93,13 @@ def kernels(by_tokens: Product, to_features: Product, from_features: Product) ->
         return from_features(x.swapaxes(0, 1).reshape(inputs, -1), weight).reshape(rows, length, -1)
 
     return Kernels(
-        project=project, to_heads=to_heads, from_heads=from_heads, spread=_spread, pick=_pick
+        project=project,
+        to_heads=to_heads,
+        from_heads=from_heads,
+        match=_match,
+        fork=_fork,
+        spread=_spread,
+        pick=_pick,
     )
 
 

@@ -1,6 +1,7 @@
-"""Where each tensor lives. Weights are whole on every device, and the optimizer's state is cut up.
+"""Where each tensor lives. The float32 weights and the optimizer's state are cut among the devices.
 
-That is the first stage of ZeRO: https://arxiv.org/abs/1910.02054
+A step begins by gathering the weights, in bfloat16 if that is what it computes in. This is the
+first stage of ZeRO: https://arxiv.org/abs/1910.02054
 """
 
 from collections.abc import Callable, Sequence
@@ -17,17 +18,18 @@ from pipeline.tensor import Tensor
 
 GROUP, MEMBER = "group", "member"  # The state is cut among a group's members. Groups repeat it.
 ALL = (GROUP, MEMBER)
+ROWS, STEPS_OF_ROWS = Spec(ALL), Spec(None, ALL)
 LARGEST_GROUP = 16  # Models have few more matrices of one shape, so more members would sit idle.
 
 
 class Mesh:
-    def __init__(self, devices: Sequence[jax.Device] | int) -> None:
-        """Given only a number of devices, it serves for lowering."""
+    def __init__(self, devices: Sequence[jax.Device] | int, **abstract: object) -> None:
+        """Given only a number of devices, and `AbstractMesh`'s options, it serves for lowering."""
         self.size = devices if isinstance(devices, int) else len(devices)
         self._members = max(n for n in range(1, LARGEST_GROUP + 1) if self.size % n == 0)
         shape, types = (self.size // self._members, self._members), (AxisType.Auto,) * 2
         if isinstance(devices, int):
-            self._mesh = AbstractMesh(shape, ALL, axis_types=types)
+            self._mesh = AbstractMesh(shape, ALL, axis_types=types, **abstract)
         else:  # By host, so that each feeds one stretch of a batch.
             ordered = sorted(devices, key=lambda device: (device.process_index, device.id))
             self._mesh = DeviceMesh(np.reshape(ordered, shape), ALL, axis_types=types)
@@ -42,8 +44,8 @@ class Mesh:
         return Spec(*[None] * axes[0], MEMBER) if axes and tensor.ndim > 1 else Spec()
 
     def state_sharding(self, state: TrainState) -> TrainState:
-        optimizer = {name: self.sharding(self.cut(x)) for name, x in state.optimizer.items()}
-        return TrainState(dict.fromkeys(state.weights, self.whole), optimizer, self.whole)
+        shardings: TrainState = jax.tree.map(lambda x: self.sharding(self.cut(x)), state)
+        return shardings
 
     def on_each_device(
         self, function: Callable[..., Tensor], takes: object, gives: object
@@ -53,6 +55,16 @@ class Mesh:
             function, mesh=self._mesh, in_specs=takes, out_specs=gives, check_vma=False
         )
         return mapped
+
+    def gathered(self, part: Tensor, spec: Spec, is_rounded: bool) -> Tensor:
+        """Inside `on_each_device`: the whole of a tensor that is cut by `spec`."""
+        if self._members == 1 or not spec:
+            return part
+        if not is_rounded:
+            return jax.lax.all_gather(part, MEMBER, axis=len(spec) - 1, tiled=True)
+        # It travels as integers, because XLA may widen a collective of bfloat16 to float32.
+        bits = jax.lax.bitcast_convert_type(part.astype(jnp.bfloat16), jnp.uint16)
+        return jax.lax.bitcast_convert_type(self.gathered(bits, spec, False), jnp.bfloat16)
 
     def sum_and_cut(self, tensor: Tensor) -> Tensor:
         """Inside `on_each_device`: this device's part of the sum over all devices."""

@@ -1,7 +1,8 @@
 """A pure step as one program over a mesh."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import jax
@@ -9,24 +10,31 @@ import jax.numpy as jnp
 from jax.sharding import PartitionSpec as Spec
 
 from pipeline.data.batch import Batch, Pack, batch_shapes, map_fields
-from pipeline.engines.jax.attention import FUSED
+from pipeline.engines.jax.attention import KERNELS, SAVED_AS, LayerKind
 from pipeline.engines.jax.cpu_bfloat16 import BFLOAT16_KERNELS
 from pipeline.engines.jax.cpu_products import CPU_KERNELS
-from pipeline.engines.jax.mesh import ALL, Mesh
+from pipeline.engines.jax.mesh import ALL, ROWS, STEPS_OF_ROWS, Mesh
 from pipeline.engines.machine import cpu_has_bfloat16
 from pipeline.engines.protocol import (
     Compilation,
     Forward,
     Loss,
+    Remat,
     Score,
     Step,
     StepResult,
     TrainState,
 )
-from pipeline.models.kernels import Kernels, using
+from pipeline.models.kernels import Function, Kernels, using
 from pipeline.tensor import Tensor, Tensors
 
-ROWS, STEPS_OF_ROWS = Spec(ALL), Spec(None, ALL)
+_policies = jax.checkpoint_policies
+KEPT_BY: dict[Remat, object] = {
+    "light": _policies.save_from_both_policies(
+        _policies.dots_with_no_batch_dims_saveable, _policies.save_only_these_names(SAVED_AS)
+    ),
+    "full": _policies.nothing_saveable,
+}
 
 
 def differentiate(loss: Loss, weights: Tensors) -> tuple[tuple[Tensor, Tensor], Tensors]:
@@ -39,18 +47,22 @@ class Programs:
     mesh: Mesh
     platform: str
     compilation: Compilation
+    # Gives the kernel's block size for a kind of layer, or 0. Without it, the likeliest is taken.
+    choose_block: Callable[[LayerKind], int] | None = None
 
     def train(self, step: Step, state: TrainState) -> jax.stages.Wrapped:
         """It takes a state, which it uses up, [steps, ...] of batches, and how many to use."""
         mesh, shardings = self.mesh, self.mesh.state_sharding(state)
         cuts = {name: mesh.cut(weight) for name, weight in state.weights.items()}
+        rounded = frozenset(step.rounded_weights)
 
-        def summed(weights: Tensors, number: Tensor, batch: Batch) -> tuple[Tensor, Tensors]:
+        def summed(parts: Tensors, number: Tensor, batch: Batch) -> tuple[Tensor, Tensors]:
+            weights = {n: mesh.gathered(x, cuts[n], n in rounded) for n, x in parts.items()}
             sums, gradients = step.gradients(TrainState(weights, {}, number), batch, differentiate)
             return jax.lax.psum(sums, ALL), jax.tree.map(mesh.sum_and_cut, gradients)
 
         def one_step(state: TrainState, batch: Batch) -> tuple[TrainState, Tensor]:
-            on_each = mesh.on_each_device(summed, (Spec(), Spec(), ROWS), (Spec(), cuts))
+            on_each = mesh.on_each_device(summed, (cuts, Spec(), ROWS), (Spec(), cuts))
             sums, gradients = on_each(state.weights, state.step, batch)
             state, result = step.update(state, sums, gradients, mesh.map_matrices)
             return jax.lax.with_sharding_constraint(state, shardings), result
@@ -68,11 +80,13 @@ class Programs:
         return jax.jit(train_steps, donate_argnums=0, out_shardings=(shardings, mesh.whole))
 
     def score(self, score: Score) -> jax.stages.Wrapped:
-        def score_batch(weights: Tensors, batch: Batch) -> Tensor:
-            with self._tracing():
-                return jax.lax.psum(score(weights, batch), ALL)
+        """It takes whole weights, and a stack of one batch."""
 
-        return jax.jit(self.mesh.on_each_device(score_batch, (Spec(), ROWS), Spec()))
+        def score_batch(weights: Tensors, batches: Batch) -> Tensor:
+            with self._tracing():
+                return jax.lax.psum(score(weights, map_fields(lambda x: x[0], batches)), ALL)
+
+        return jax.jit(self.mesh.on_each_device(score_batch, (Spec(), STEPS_OF_ROWS), Spec()))
 
     def predict(self, forward: Forward) -> jax.stages.Wrapped:
         def predict_batch(weights: Tensors, pack: Pack) -> tuple[Tensor, ...]:
@@ -86,34 +100,68 @@ class Programs:
         self, step: Step, state: TrainState, replica_rows: int, length: int, steps: int = 1
     ) -> jax.stages.Traced:
         """From shapes alone, so it needs no device."""
-        described = jax.tree.map(_described, state, self.mesh.state_sharding(state))
-        batches = self._described_batch(replica_rows, length, steps)
-        return self.train(step, state).trace(described, batches, jax.ShapeDtypeStruct((), "int32"))
+        return self.trace_on(step, state, self.described_batch(replica_rows, length, steps))
+
+    def trace_on(self, step: Step, state: TrainState, batches: Batch | Pack) -> jax.stages.Traced:
+        shapes = jax.tree.map(described, state, self.mesh.state_sharding(state))
+        return self.train(step, state).trace(shapes, batches, jax.ShapeDtypeStruct((), "int32"))
 
     def trace_score(
         self, score: Score, weights: Tensors, replica_rows: int, length: int
     ) -> jax.stages.Traced:
-        described = {name: _described(weight, self.mesh.whole) for name, weight in weights.items()}
-        return self.score(score).trace(described, self._described_batch(replica_rows, length))
+        shapes = {name: described(weight, self.mesh.whole) for name, weight in weights.items()}
+        return self.score(score).trace(shapes, self.described_batch(replica_rows, length))
 
-    def _described_batch(self, replica_rows: int, length: int, *steps: int) -> Batch:
-        sharding = self.mesh.sharding(STEPS_OF_ROWS if steps else ROWS)
+    def described_packs(self, pack: Pack, steps: int) -> Pack:
+        sharding = self.mesh.sharding(STEPS_OF_ROWS)
+        return map_fields(
+            lambda x: jax.ShapeDtypeStruct((steps, *x.shape), x.dtype, sharding=sharding), pack
+        )
+
+    def described_batch(self, replica_rows: int, length: int, steps: int = 1) -> Batch:
+        sharding = self.mesh.sharding(STEPS_OF_ROWS)
         shapes = batch_shapes(replica_rows * self.mesh.size, length)
         return Batch(
-            *(jax.ShapeDtypeStruct((*steps, *s), "int32", sharding=sharding) for s in shapes)
+            *(jax.ShapeDtypeStruct((steps, *s), "int32", sharding=sharding) for s in shapes)
         )
 
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
         """Unless asked, TPUs and GPUs multiply float32 with fewer bits."""
-        fused = FUSED.get(self.platform) if self.compilation.fused_attention else None
-        is_native = self.compilation.bfloat16 and cpu_has_bfloat16()
-        on_cpu = BFLOAT16_KERNELS if is_native else CPU_KERNELS
-        kernels = on_cpu if self.platform == "cpu" else Kernels(fused)
-        precision = "default" if self.compilation.bfloat16 else "highest"
-        with using(kernels), jax.default_matmul_precision(precision):
+        how = self.compilation
+        if self.platform != "cpu":
+            kernels = Kernels(self._attention)
+        else:
+            kernels = BFLOAT16_KERNELS if how.bfloat16 and cpu_has_bfloat16() else CPU_KERNELS
+        kernels = kernels._replace(remat=self._remat(), scan=jax.lax.scan if how.scan else None)
+        with using(kernels), jax.default_matmul_precision("default" if how.bfloat16 else "highest"):
             yield
 
+    def _remat(self) -> Callable[[Function], Function] | None:
+        if self.compilation.remat == "none":
+            return None
+        return functools.partial(jax.checkpoint, policy=KEPT_BY[self.compilation.remat])
 
-def _described(tensor: Tensor, sharding: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
+    def _attention(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        segment_ids: Tensor,
+        window: int | None,
+        is_causal: bool,
+    ) -> Tensor | None:
+        _, heads, size, length = query.shape
+        kind = LayerKind(heads, size, length, window, is_causal, query.dtype.name)
+        kernel, settled = KERNELS[self.platform], self.compilation.kernels
+        if settled is not None:
+            block = settled[kind.key]["block"] if kind.key in settled else 0
+        elif self.compilation.fused_attention is False:
+            block = 0
+        else:
+            block = self.choose_block(kind) if self.choose_block else kernel.blocks(kind)[0]
+        return kernel.attend(kind, block, query, key, value, segment_ids) if block else None
+
+
+def described(tensor: Tensor, sharding: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(tensor.shape, tensor.dtype, sharding=sharding)

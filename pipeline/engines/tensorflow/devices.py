@@ -3,10 +3,12 @@
 import contextlib
 import os
 import sys
+from dataclasses import replace
 from types import ModuleType
 from typing import cast
 
 from pipeline.engines.chips import CHIPS, WITHOUT_TENSORFLOW
+from pipeline.engines.gpus import find_gpu
 from pipeline.engines.machine import WITHOUT_TPU, cpu_has_bfloat16, installed_version, local_chips
 from pipeline.engines.protocol import DeviceRequest, Devices, Engine
 from pipeline.quiet import native_messages_hidden
@@ -46,8 +48,10 @@ def start(request: DeviceRequest) -> Engine:
 
 
 def _engine(strategy: object, devices: Devices) -> Engine:
-    from pipeline.engines.tensorflow.engine import TensorFlowEngine
+    from pipeline.engines.tensorflow.engine import TensorFlowEngine, measure
 
+    if devices.kind != "CPU" and not devices.peak_flops:
+        devices = replace(devices, measured_flops=measure(strategy, devices.has_bfloat16))
     # A TPU compiles all that a replica runs. Elsewhere XLA has to be asked.
     return TensorFlowEngine(strategy, devices, devices.kind != "TPU" and host_has_xla())
 
@@ -59,17 +63,20 @@ def _start_host() -> Engine:
     with native_messages_hidden():
         kind = "GPU" if tf.config.list_physical_devices("GPU") else "CPU"
         names = [device.name for device in tf.config.list_logical_devices(kind)]
-    bfloat16 = kind == "GPU" and all(
-        tf.config.experimental.get_device_details(gpu).get("compute_capability", (0,)) >= (8,)
-        for gpu in tf.config.list_physical_devices("GPU")
-    )
-    bfloat16 |= kind == "CPU" and host_has_xla() and cpu_has_bfloat16()
     if len(names) == 1:
-        return _engine(tf.distribute.OneDeviceStrategy(names[0]), Devices(kind, 1, bfloat16))
-    reduction = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
-    return _engine(
-        tf.distribute.MirroredStrategy(names, reduction), Devices(kind, len(names), bfloat16)
+        strategy = tf.distribute.OneDeviceStrategy(names[0])
+    else:
+        reduction = tf.distribute.ReductionToOneDevice() if kind == "CPU" else None
+        strategy = tf.distribute.MirroredStrategy(names, reduction)
+    if kind == "CPU":
+        return _engine(strategy, Devices(kind, len(names), host_has_xla() and cpu_has_bfloat16()))
+    gpus = list(
+        map(tf.config.experimental.get_device_details, tf.config.list_physical_devices(kind))
     )
+    bfloat16 = all(gpu.get("compute_capability", (0,)) >= (8,) for gpu in gpus)
+    known = find_gpu(name := gpus[0].get("device_name", ""))
+    peak = known.flops * len(names) if known else None
+    return _engine(strategy, Devices(kind, len(names), bfloat16, peak, name=name))
 
 
 def _start_tpu(request: DeviceRequest) -> Engine:

@@ -6,18 +6,21 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TypeVar, cast
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from pipeline.data.batch import Batch, Pack, Predictor, batch_shapes
 from pipeline.data.order import TrainingRows
 from pipeline.engines.hosts import OneHost
+from pipeline.engines.product_rate import DEVICE_SIZE, product_rate
 from pipeline.engines.protocol import (
     Compilation,
     Devices,
+    Feed,
     Forward,
+    KernelChoice,
     Loss,
-    Packs,
     Score,
     Scorer,
     Step,
@@ -25,6 +28,7 @@ from pipeline.engines.protocol import (
     TrainState,
 )
 from pipeline.engines.tensorflow import loops, pack_loops
+from pipeline.models.kernels import Kernels, using
 from pipeline.tensor import Arrays, Tensor, Tensors
 from tfrecord_prep.base.errors import UserError
 
@@ -37,16 +41,29 @@ class TensorFlowEngine:
     devices: Devices
     jit_compile: bool
     hosts = OneHost()  # A pod's other machines only serve this one.
+    version, can_scan = f"TensorFlow {tf.__version__}", False
 
     def place(self, state: TrainState, compilation: Compilation) -> "Variables":
         _refuse_fused_attention(compilation)
-        return Variables(state, self.strategy, self.jit_compile)
+        return Variables(state, self.strategy, self.jit_compile, compilation.remat != "none")
+
+    def choose_kernels(
+        self, step: Step, state: TrainState, compilation: Compilation, feed: Feed
+    ) -> dict[str, KernelChoice]:
+        _refuse_fused_attention(compilation)
+        return {}
+
+    def step_bytes(
+        self, step: Step, state: TrainState, compilation: Compilation, feed: Feed
+    ) -> None:
+        """TensorFlow does not hand on XLA's analysis."""
 
     def lower(
         self, step: Step, state: TrainState, compilation: Compilation, rows: int, length: int
     ) -> str:
         _refuse_fused_attention(compilation)
-        variables = Variables(state, tf.distribute.get_strategy(), jit_compile=False)
+        remat = compilation.remat != "none"
+        variables = Variables(state, tf.distribute.get_strategy(), jit_compile=False, remat=remat)
         batch = Batch(*(tf.zeros(shape, tf.int32) for shape in batch_shapes(rows, length)))
         function = tf.function(variables.replica_step(step), jit_compile=True, autograph=False)
         return str(function.experimental_get_compiler_ir(batch)(stage="stablehlo"))
@@ -61,6 +78,19 @@ class TensorFlowEngine:
 
     def is_out_of_memory(self, error: Exception) -> bool:
         return isinstance(error, tf.errors.ResourceExhaustedError)
+
+
+def measure(strategy: tf.distribute.Strategy, bfloat16: bool) -> float:
+    """Return the FLOP/s of a large product, on all replicas together."""
+
+    def squared(number: Tensor) -> Tensor:
+        matrix = number * tf.cast(tf.random.uniform((DEVICE_SIZE,) * 2), number.dtype)
+        return tf.reduce_max(matrix @ matrix)
+
+    run = tf.function(lambda x: strategy.experimental_local_results(strategy.run(squared, (x,)))[0])
+    number = tf.constant(1, tf.bfloat16 if bfloat16 else tf.float32)
+    replicas: int = strategy.num_replicas_in_sync
+    return replicas * product_rate(lambda: run(number).numpy(), DEVICE_SIZE)
 
 
 def _refuse_fused_attention(compilation: Compilation) -> None:
@@ -78,9 +108,10 @@ def differentiate(loss: Loss, weights: Tensors) -> tuple[tuple[Tensor, Tensor], 
 
 class Variables:
     def __init__(
-        self, state: TrainState, strategy: tf.distribute.Strategy, jit_compile: bool
+        self, state: TrainState, strategy: tf.distribute.Strategy, jit_compile: bool, remat: bool
     ) -> None:
         self._strategy, self._jit_compile = strategy, jit_compile
+        self._kernels = Kernels(remat=keras.remat if remat else None)
         with strategy.scope():
             # Every replica applies the same summed gradient, so nothing is left to aggregate.
             self.state = tf.nest.map_structure(lambda a: tf.Variable(a, trainable=False), state)
@@ -91,9 +122,8 @@ class Variables:
     def optimizer_state(self) -> Arrays:
         return {name: np.asarray(value.numpy()) for name, value in self.state.optimizer.items()}
 
-    def trainer(
-        self, step: Step, rows: TrainingRows | Packs, replica_rows: int, most_at_once: int
-    ) -> AbstractContextManager[Trainer]:
+    def trainer(self, step: Step, feed: Feed) -> AbstractContextManager[Trainer]:
+        rows, replica_rows, most_at_once = feed
         on_replicas = self._strategy, self.replica_step(step)
         if isinstance(rows, TrainingRows):
             return contextlib.closing(loops.TrainingLoop(*on_replicas, rows, replica_rows))
@@ -109,7 +139,8 @@ class Variables:
 
     def replica_step(self, step: Step) -> Callable[[Batch | Pack], Tensor]:
         def gradients(batch: Batch | Pack) -> tuple[Tensor, Tensors]:
-            return step.gradients(_read(self.state), batch, differentiate)
+            with using(self._kernels):
+                return step.gradients(_read(self.state), batch, differentiate)
 
         def update(sums: Tensor, gradients: Tensors) -> Tensor:
             state, result = step.update(_read(self.state), sums, gradients)

@@ -12,15 +12,12 @@ from pipeline.models.model import Model
 from tfrecord_prep.tokenizer import Tokenizer
 
 
-def build_encoder(
-    config: ModelConfig, tokenizer: Tokenizer, bfloat16: bool = False, remat: bool = False
-) -> Encoder:
+def build_encoder(config: ModelConfig, tokenizer: Tokenizer, bfloat16: bool = False) -> Encoder:
     module, name = FAMILIES[config.model_type].encoder.split(":")
     family = getattr(importlib.import_module(f"pipeline.models.{module}"), name)
     encoder: Encoder = family(config, "mixed_bfloat16" if bfloat16 else "float32")
     roles = [role for role, index in tokenizer.ids.items() if index == config.pad_token_id]
     encoder.pad_id_is_text = bool(position_offset(config)) and roles != ["pad"]
-    encoder.remat = remat
     return encoder
 
 

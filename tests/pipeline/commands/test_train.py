@@ -182,7 +182,7 @@ def test_mistakes_are_named_before_a_model_is_built(
         "no .tfrecord files": {"eval_dataset": tmp_path / "nowhere"},
         "is a file": {"output_dir": tmp_path / "file"},
         "never overwritten": {"output_dir": tmp_path / "old"},
-        "No TPU was found": {"no_tpu": None},
+        "No TPU was found": {"no_tpu": None, "tpu_name": "local"},
         "2 numbers for 1 sets": {"train_weights": (1, 2)},
     }
     for message, change in mistakes.items():

@@ -22,7 +22,7 @@ from pipeline.data.order import TrainingRows, row_orders
 from pipeline.engines.protocol import StepResult
 from pipeline.engines.tensorflow import loops, stream
 from tfrecord_prep.base.errors import UserError
-from tfrecord_prep.shards.folder import open_folder
+from tfrecord_prep.shards.folder import Shard, open_folder
 from tfrecord_prep.shards.packing import Rows
 from tfrecord_prep.shards.records import encode_shard
 
@@ -57,9 +57,19 @@ def tf_data(rows, replica_rows, replicas=1, hosts=1, host=0):
 
 
 def numpy_reader(rows, replica_rows, replicas=1, hosts=1, host=0):
-    batches = reader.training_batches(rows, reader.HostShare(replica_rows * replicas, host, hosts))
-    with reader.read_ahead(batches, 2) as ahead:
+    share = reader.HostShare(replica_rows * replicas, host, hosts)
+    with reader.read_ahead(handed_to(share, reader.training_batches, rows), 2) as ahead:
         yield from ahead
+
+
+def handed_to(share, read, *arguments):
+    """Each row of a host's part of a batch, taken from the host that has read it."""
+    streams = [read(*arguments, share._replace(host=host)) for host in range(share.hosts)]
+    for parts in zip(*streams, strict=True):
+        rows = [zip(*part.batch, strict=True) for part in parts]
+        whole = [next(rows[host]) for host in parts[share.host].readers]
+        assert not any(next(left, None) for left in rows)
+        yield Batch(*map(np.stack, zip(*whole[share.rows], strict=True)))
 
 
 def joined(batches):
@@ -233,10 +243,26 @@ def test_both_readers_mix_and_evaluate_our_shards_and_the_references_alike(shard
     ours, theirs = joined(numpy_reader(rows, 8)), joined(tf_data(rows, 8))
     tf.nest.map_structure(np.testing.assert_array_equal, ours, theirs)
     assert ours.is_packed.sum() == 30 and ours.row_index[19:21].tolist() == [[2**31 - 1, 0], [0, 1]]
-    ours = joined(reader.evaluation_batches(folders[0], 2000, reader.HostShare(14, 1, 2)))
+    ours = joined(
+        handed_to(reader.HostShare(14, 1, 2), reader.evaluation_batches, folders[0], 2000)
+    )
     host = tf.distribute.InputContext(2, 1, 2)
     theirs = joined(stream.evaluation_batches(folders[0], 2000, 7, host).as_numpy_iterator())
     tf.nest.map_structure(np.testing.assert_array_equal, ours[:3], theirs[:3])
+
+
+def test_each_shard_is_opened_by_one_host(shards, monkeypatch):
+    folder, opened, records = open_folder(str(shards / "train")), [], Shard.records
+    monkeypatch.setattr(Shard, "records", lambda s: opened[-1].append(s.file.path) or records(s))
+    monkeypatch.setattr(reader, "PARALLEL_READS", 1)
+    rows = rows_of([folder], 0, 8, window=folder.rows)
+    for host in range(2):
+        opened.append([])
+        list(reader.training_batches(rows, reader.HostShare(8, host, 2)))
+    count = len(folder.shards)
+    first, second = opened[0][: (count + 1) // 2], opened[1][: count // 2]  # Of the first epoch.
+    assert sorted(first + second) == sorted(shard.file.path for shard in folder.shards)
+    assert count > 3 and max(map(len, opened)) <= count
 
 
 def test_the_numpy_reader_reads_a_bucket_through_faults(shards, bucket):

@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -17,6 +18,7 @@ from pipeline.models.hf.build import build_encoder, with_lm_head
 from pipeline.models.hf.longer_rows import fit_length
 from pipeline.models.hf.model_folder import model_files, read_config
 from pipeline.models.inputs import Inputs
+from pipeline.models.kernels import Kernels, using
 from pipeline.tasks.losses import cross_entropy
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.tokenizer import load_tokenizer
@@ -196,7 +198,9 @@ def test_blocks_and_recomputing_change_no_gradient(name, tokenizer, monkeypatch)
     row = packed(13, 17, targets=[1, 14, 29, 7, 8, 9, 3, 4])
     expected = gradients(tiny(name, tokenizer), row)
     monkeypatch.setattr(attention, "SCORES_AT_ONCE", 7 * 30)
-    for key, gradient in gradients(tiny(name, tokenizer, remat=True), row).items():
+    with using(Kernels(remat=keras.remat)):
+        recomputed = gradients(tiny(name, tokenizer), row)
+    for key, gradient in recomputed.items():
         np.testing.assert_allclose(gradient, expected[key], atol=1e-5, err_msg=key)
 
 

@@ -57,11 +57,9 @@ def test_logits_and_gradients_are_pytorchs_on_a_packed_row(
     model_type, values = MODELS[name]
     tokenizer = load_tokenizer(like_gpt2 if model_type == "gpt2" else bpe)
     theirs = random_model(tmp_path, CAUSAL, model_type, SIZES | values, tokenizer)
-    task, weights = task_of(
-        tokenizer, objective="clm", model_name_or_path=tmp_path, remat=name == "gpt2"
-    )
+    task, weights = task_of(tokenizer, objective="clm", model_name_or_path=tmp_path)
     ids = packed_row(tokenizer)
-    inputs, targets, sums, loss, gradients = evaluated(task, weights, batch_of(ids))
+    inputs, targets, sums, loss, gradients = evaluated(task, weights, batch_of(ids), name == "gpt2")
 
     each = [torch.tensor(ids[document]) for document in DOCUMENTS]
     logits = [theirs(document[None]).logits[0] for document in each]

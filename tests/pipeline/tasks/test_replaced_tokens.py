@@ -70,8 +70,10 @@ def tokenizer(bpe):
 @pytest.mark.parametrize("name", MODELS)
 def test_a_masked_lm_has_pytorchs_logits_and_gradients_on_a_packed_row(name, tokenizer, tmp_path):
     theirs = saved(tmp_path, name, tokenizer)
-    task, weights = task_of(tokenizer, model_name_or_path=tmp_path, remat=name == "deberta-v3")
-    inputs, targets, logits, loss, gradients = evaluated(task, weights, packed_row(tokenizer))
+    task, weights = task_of(tokenizer, model_name_or_path=tmp_path)
+    row, remat = packed_row(tokenizer), name == "deberta-v3"
+    inputs, targets, _, loss, gradients = evaluated(task, weights, row, remat)
+    logits = task.model(weights, inputs)
     expected, is_used, their_loss = masked_loss(theirs, inputs, targets)
     np.testing.assert_allclose(np.asarray(logits)[0][is_used], expected.detach(), atol=1e-4)
     assert loss == pytest.approx(their_loss.item(), abs=1e-4)

@@ -120,11 +120,9 @@ def test_logits_and_gradients_are_those_of_pytorch_on_each_document_alone(
     version, tokenizer, tmp_path
 ):
     theirs = random_model(tmp_path, SEQ2SEQ, "t5", T5S[version], tokenizer)
-    task, weights = task_of(
-        tokenizer, objective="span", model_name_or_path=tmp_path, remat=version == "1.1"
-    )
+    task, weights = task_of(tokenizer, objective="span", model_name_or_path=tmp_path)
     batch = packed(tokenizer, 96, [24, 1, 20, 19, 18])
-    inputs, targets, _, loss, gradients = evaluated(task, weights, batch)
+    inputs, targets, _, loss, gradients = evaluated(task, weights, batch, version == "1.1")
     examples = [(s, w) for s, _, w in by_document(inputs, targets.labels, 0) if w]
     assert len(examples) > 1
     found = [theirs(torch.tensor([s]), labels=torch.tensor([w])).logits[0] for s, w in examples]

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from pipeline.commands.devices import start_devices
+from pipeline.commands.devices import start_best_devices
 from pipeline.config.groups import DeviceSettings
 from pipeline.engines.chips import parse_accelerator
 from pipeline.engines.tensorflow import devices
@@ -26,7 +26,7 @@ GOOD_BUILD = {"tensorflow-tpu": "2.19.1", "libtpu": "0.0.10"}
 def test_a_build_that_would_abort_is_refused_with_the_fix(monkeypatch, installed):
     monkeypatch.setattr(devices, "installed_version", installed.get)
     with pytest.raises(UserError, match=r"pip install '.\[tpu\]'"):
-        start_devices(DeviceSettings(tpu_name="a-pod"))
+        start_best_devices(DeviceSettings(tpu_name="a-pod"))
 
 
 @pytest.mark.parametrize(
@@ -49,10 +49,10 @@ def test_a_pod_is_resolved_by_name_zone_and_project(monkeypatch, name, failure, 
     monkeypatch.setattr(os, "environ", {**os.environ, "TPU_NAME": "a-pod"})
     settings = DeviceSettings(tpu_name=name, tpu_zone="a-zone", gcp_project="a-project")
     with pytest.raises(UserError, match="imported before"):
-        start_devices(settings)
+        start_best_devices(settings, needs_tpu=True)
     monkeypatch.delitem(sys.modules, "tensorflow")
     with pytest.raises(UserError, match=fix):
-        start_devices(settings)
+        start_best_devices(settings, needs_tpu=True)
     assert asked == [("a-pod", "a-zone", "a-project", "0")]
 
 
