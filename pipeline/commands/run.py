@@ -51,7 +51,7 @@ def run(config: RunConfig, *, on_metrics: OnMetrics | None = None) -> Results:
     With a task, the result also has the `comparison` with the model that the run began from.
     With `dry_run`, it has only the `plan`.
     """
-    limit = TimeLimit.from_now(config.max_hours, config.fit_schedule)
+    limit = TimeLimit.from_now(config.max_hours, config.fits_schedule())
     config = with_text_files(config)
     if not config.demo and not (config.output_dir and (config.input or config.dataset_name)):
         raise UserError("run needs --input and --output_dir, or --demo.")

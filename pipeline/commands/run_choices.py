@@ -53,7 +53,7 @@ def choose(
     if parent:
         choices = inherit_training(asked, devices, parent.path, parent.state.identity)
         return Choice(parent.path, choices)
-    seconds = 3600 * config.max_hours if config.max_hours and config.fit_schedule else None
+    seconds = 3600 * config.max_hours if config.max_hours and config.fits_schedule() else None
     if config.extend_context and (first := _first_phase(str(config.model_name_or_path))):
         choice = second_phase(asked, present_hardware(devices), corpus, seconds, first)
     else:

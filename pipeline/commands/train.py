@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from pipeline.commands.devices import start_best_devices
@@ -62,14 +63,17 @@ def train_on(
     limit: TimeLimit | None = None,
 ) -> Results:
     """All that can be checked without a device is checked before `start` is called."""
-    limit = limit or TimeLimit.from_now(config.max_hours, config.fit_schedule)
+    limit = limit or TimeLimit.from_now(config.max_hours, config.fits_schedule())
     datasets, mixture = check_inputs(config)
-    from pipeline.checkpoints.output_folder import refuse_foreign_files
+    from pipeline.checkpoints.output_folder import read_record, refuse_foreign_files
 
     output_dir = storage.absolute(config.output_dir)
     storage.refuse_file(output_dir)
     refuse_foreign_files(output_dir)
-    config = as_begun(config)
+    config, record = as_begun(config), read_record(output_dir)
+    if config.fit_schedule is None and record and record["settings"].get("fit_schedule") is False:
+        config = replace(config, fit_schedule=False)  # The run began that way.
+        limit = limit and replace(limit, fits_schedule=False)
     checker = ShardChecker(datasets.folders, config.host_index, config.num_hosts)
     with contextlib.closing(checker):
         engine = start()

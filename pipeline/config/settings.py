@@ -96,9 +96,10 @@ class TrainingSettings(LoopSettings, LearningSettings):
         "Give --model_name_or_path the positions for rows longer than it was trained on.",
         default=False,
     )
-    load_best_model_at_end: bool = setting(
-        "End with the weights of the lowest validation loss. `run` does unless told false.",
-        default=False,
+    load_best_model_at_end: bool | None = setting(
+        "End with the weights of the lowest validation loss. Default: `run` does, and `train` does "
+        "if it ends worse than it began.",
+        default=None,
     )
     recipe_keys: Texts = setting(
         "--config sets it: a recipe, and its keys for which an older run keeps its own values.",
@@ -110,9 +111,10 @@ class TrainingSettings(LoopSettings, LearningSettings):
     max_hours: float | None = setting(
         "Save and stop within this time of the command's start.", default=None, low=1e-6
     )
-    fit_schedule: bool = setting(
-        "Shorten the run to the measured speed, so that it ends decayed within --max_hours.",
-        default=False,
+    fit_schedule: bool | None = setting(
+        "Shorten the run to the measured speed, so that it ends decayed within --max_hours. That "
+        "is the default. With false it stops unfinished, for the same command to continue.",
+        default=None,
     )
 
     def check(self) -> None:
@@ -141,6 +143,9 @@ class TrainingSettings(LoopSettings, LearningSettings):
 
     def is_limited(self) -> bool:
         return self.max_hours is not None
+
+    def fits_schedule(self) -> bool:
+        return self.fit_schedule is not False and self.lr_schedule != "constant"
 
 
 @settings_class

@@ -64,7 +64,9 @@ def token_sums(scoring: Scoring, labels: Tensor, weights: Tensor) -> TokenSums:
 
 def _of_part(part: Scoring, labels: Tensor, weights: Tensor) -> tuple[Tensor, ...]:
     """Return the features' gradient, the two sums, and the gradients of the matrix and the bias."""
-    logits = ops.cast(project(*part), "float32")
+    # With two axes, a CPU fuses the product with the softmax's first steps at less cost.
+    logits, labels, weights = project(part.features, part.matrix, None)[0], labels[0], weights[0]
+    logits = ops.cast(logits, "float32") + (0.0 if part.bias is None else part.bias)
     shifted = logits - ops.max(logits, -1, keepdims=True)
     powers, own = ops.exp(shifted), pick(shifted, labels)
     total = ops.sum(powers, -1)
@@ -77,8 +79,8 @@ def _of_part(part: Scoring, labels: Tensor, weights: Tensor) -> tuple[Tensor, ..
 
     def over_tokens(factors: Tensor) -> Tensor:
         """[tokens, count] to [vocabulary, count]."""
-        return ops.cast(from_heads(to_logits[None], ops.transpose(factors), None)[0], "float32")
+        return ops.cast(from_heads(to_logits[None, None], ops.transpose(factors), None)[0], "float32")
 
-    to_features = project(to_logits, ops.transpose(part.matrix), None)
+    to_features = project(to_logits[None], ops.transpose(part.matrix), None)
     to_bias = over_tokens(ops.ones_like(part.features[0, :, :1]))[:, 0]
     return to_features, ops.stack(sums), over_tokens(part.features[0]), to_bias

@@ -33,7 +33,7 @@ class Job(Protocol):
     scores_first: bool  # Whether the model is worth evaluating before the first step.
     final_files: tuple[str, ...]  # Those that the last evaluation leaves.
     is_pretraining: bool = False  # Only then does the loss alone tell how well the run goes.
-    ends_with_best: bool = False
+    ends_with_best: bool | None = False  # None does so only if the run ends worse than it began.
 
     def findings(self, weights: Arrays) -> Findings:
         """Of other weights than the last."""

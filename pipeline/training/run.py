@@ -25,6 +25,7 @@ from pipeline.publish.results import OnMetrics, Results, describe_best
 from pipeline.publish.summary import RunFacts
 from pipeline.training import setup
 from pipeline.training.agreement import check_same_folder, check_same_run
+from pipeline.training.best_weights import better_weights
 from pipeline.training.fitting import fit_schedule
 from pipeline.training.hooks.callback import MetricsCallback
 from pipeline.training.hooks.deadline import OutOfTime
@@ -234,7 +235,7 @@ class Run:
         def finish() -> Results:
             compiled.remove()
             last = history.state_at(info)
-            if not (better := job.ends_with_best and outputs.better_than(last)):
+            if not (better := better_weights(job, outputs, last)):
                 return outputs.write_final_model(last, weights, history.findings)
             best = {name: better[1][name] for name in weights}
             results = outputs.write_final_model(last, best, job.findings(best), better[0])

@@ -152,7 +152,7 @@ def main() -> int:
     import_keras("jax")
     sys.modules["jax"].config.update("jax_num_cpu_devices", DEVICES)
     if options.check == "lower":
-        return not all([lower(chip, length) for chip in CHIPS for length in LENGTHS])
+        return sum(not lower(chip, length) for chip in CHIPS for length in LENGTHS)
     return not (fit() if options.check == "fit" else forms(options.recipe))
 
 

@@ -198,9 +198,8 @@ def main() -> int:
             passed = list(pool.map(lambda name: report(name, checks), short))
         passed += [report(name, with_time(1 / (len(timed) - n))) for n, name in enumerate(timed)]
     kind = "a rehearsal on the CPU" if options.rehearse else "the GPU check"
-    print(
-        f"{sum(passed)} of {len(passed)} parts of {kind} passed, in {time.monotonic() - started:.0f} s."
-    )
+    seconds = time.monotonic() - started
+    print(f"{sum(passed)} of {len(passed)} parts of {kind} passed, in {seconds:.0f} s.")
     return not all(passed)
 
 

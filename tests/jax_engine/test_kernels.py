@@ -108,7 +108,8 @@ def test_a_kernel_is_used_only_if_it_agrees_and_wins(
     monkeypatch, function, times, must_win, block, note
 ):
     monkeypatch.setattr(kernel_trial, "TRIAL_TOKENS", 256)
-    monkeypatch.setattr(kernel_trial, "_microseconds", lambda _, each=iter(times): next(each))
+    unused = iter(times)
+    monkeypatch.setattr(kernel_trial, "_microseconds", lambda _: next(unused))
     kernel = Kernel("ours", lambda _: (128, 64)[: max(len(times) - 1, 1)], function)
     choice = KernelTrials(kernel, jax.devices()[0], OneHost()).choose(SMALL, must_win)
     assert choice["block"] == block and note in choice["note"]

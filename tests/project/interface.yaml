@@ -101,9 +101,9 @@ groups:
     corpus_start: false
     generator_name_or_path: null
     extend_context: false
-    load_best_model_at_end: false
+    load_best_model_at_end: null
     max_hours: null
-    fit_schedule: false
+    fit_schedule: null
     report_to: none given
     hub_push_optimizer: false
   task: &task

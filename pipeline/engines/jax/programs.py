@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as Spec
 from pipeline.data.batch import Batch, Pack, batch_shapes, map_fields
 from pipeline.engines.jax.attention import KERNELS, SAVED_AS, LayerKind
 from pipeline.engines.jax.cpu_bfloat16 import BFLOAT16_KERNELS
-from pipeline.engines.jax.cpu_products import CPU_KERNELS
+from pipeline.engines.jax.cpu_products import CPU_KERNELS, in_cached_groups
 from pipeline.engines.jax.mesh import ALL, ROWS, STEPS_OF_ROWS, Mesh
 from pipeline.engines.machine import cpu_has_bfloat16
 from pipeline.engines.protocol import (
@@ -64,7 +64,7 @@ class Programs:
         def one_step(state: TrainState, batch: Batch) -> tuple[TrainState, Tensor]:
             on_each = mesh.on_each_device(summed, (cuts, Spec(), ROWS), (Spec(), cuts))
             sums, gradients = on_each(state.weights, state.step, batch)
-            state, result = step.update(state, sums, gradients, mesh.map_matrices)
+            state, result = step.update(state, sums, gradients, self._map_matrices)
             return jax.lax.with_sharding_constraint(state, shardings), result
 
         def train_steps(state: TrainState, batches: Batch, count: Tensor) -> Tensor:
@@ -136,6 +136,10 @@ class Programs:
         kernels = kernels._replace(remat=self._remat(), scan=jax.lax.scan if how.scan else None)
         with using(kernels), jax.default_matmul_precision("default" if how.bfloat16 else "highest"):
             yield
+
+    def _map_matrices(self, function: Callable[[Tensor], Tensor], matrices: Tensor) -> Tensor:
+        own = in_cached_groups(function) if self.platform == "cpu" else function
+        return self.mesh.map_matrices(own, matrices)
 
     def _remat(self) -> Callable[[Function], Function] | None:
         if self.compilation.remat == "none":

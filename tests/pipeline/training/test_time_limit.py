@@ -16,7 +16,7 @@ from pipeline.optim.schedule import ScheduleRequest, plan_schedule, shortened
 def clock(monkeypatch):
     """A step takes a second, and nothing else takes any time."""
     clock, engine = SimpleNamespace(now=0.0, step_seconds=1.0), training.cpus(1)
-    for module in ("time_limit", "fitting", "hooks.deadline"):
+    for module in ("time_limit", "trial", "hooks.deadline"):
         fake = SimpleNamespace(monotonic=lambda: clock.now)
         monkeypatch.setattr(f"pipeline.training.{module}.time", fake)
 
@@ -45,7 +45,7 @@ def clock(monkeypatch):
 @pytest.mark.slow
 def test_a_fitted_run_ends_decayed_in_time_and_keeps_its_choice(shards, tmp_path, clock):
     def train(folder, seconds, **changes):
-        began, limit = clock.now, {"max_hours": seconds / 3600, "fit_schedule": True}
+        began, limit = clock.now, {"max_hours": seconds / 3600}
         settings = {"max_steps": 1000, "lr_schedule": "wsd", **limit, **changes}
         results = training.train(shards, tmp_path / folder, clock.engine, **settings)
         assert clock.now - began <= seconds
@@ -72,6 +72,13 @@ def test_a_fitted_run_ends_decayed_in_time_and_keeps_its_choice(shards, tmp_path
         (tmp_path / name / "model.safetensors").read_bytes() for name in ("fitted", "slower")
     }
     assert len(weights) == 1
+
+
+def test_a_run_that_began_unfitted_stays_so(shards, tmp_path, clock):
+    settings = {"max_steps": 1000, "max_hours": 8 / 3600}
+    for changes in ({"fit_schedule": False}, {}):
+        results = training.train(shards, tmp_path, clock.engine, **settings, **changes)
+        assert results["steps"] + results["unfinished"]["steps_left"] == 1000
 
 
 @given(
