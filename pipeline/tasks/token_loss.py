@@ -79,7 +79,9 @@ def _of_part(part: Scoring, labels: Tensor, weights: Tensor) -> tuple[Tensor, ..
 
     def over_tokens(factors: Tensor) -> Tensor:
         """[tokens, count] to [vocabulary, count]."""
-        return ops.cast(from_heads(to_logits[None, None], ops.transpose(factors), None)[0], "float32")
+        return ops.cast(
+            from_heads(to_logits[None, None], ops.transpose(factors), None)[0], "float32"
+        )
 
     to_features = project(to_logits[None], ops.transpose(part.matrix), None)
     to_bias = over_tokens(ops.ones_like(part.features[0, :, :1]))[:, 0]

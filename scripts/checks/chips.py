@@ -33,7 +33,11 @@ if TYPE_CHECKING:
 
 DEVICES, VOCABULARY, LENGTHS, GIB = 8, 50_368, (512, 1024, 8192), 1 << 30
 # By the name that `plan` has: JAX's name of the device, and the platform to lower for.
-CHIPS = {"v5e-8": ("TPU v5 lite", "tpu"), "v6e-8": ("TPU v6 lite", "tpu"), "h100": ("H100", "cuda")}
+CHIPS = {
+    "v5e-8": ("TPU v5 lite", "tpu"),
+    "v6e-8": ("TPU v6 lite", "tpu"),
+    "h100": ("NVIDIA H100", "cuda"),
+}
 COLLECTIVE = re.compile(r"= (\(?\w+\[.*?) (all-gather|all-reduce|all-to-all|reduce-scatter)\(")
 BYTES = {"f32": 4, "s32": 4, "bf16": 2, "u16": 2}
 

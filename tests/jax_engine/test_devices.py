@@ -69,9 +69,11 @@ def test_the_steps_lower_for_chips_that_are_not_there(bpe, platform, chips):
     model = {"pretrained_model_config": "modernbert" if is_large else "roberta"}
     settings = {"config_overrides": sizes, "optimizer": "muon", "bfloat16": is_large}
     step = step_of(bpe, 256, **model, **settings, gradient_accumulation_steps=2)
-    kind = platform.replace("cuda", "gpu")
+    kind, named = platform.replace("cuda", "gpu"), {}
+    if kind == "gpu" and jax.__version_info__ >= (0, 10):  # Triton's lowering asks which GPU it is.
+        named = {"abstract_device": jax.sharding.AbstractDevice("NVIDIA H100", 1, platform)}
     programs, state = (
-        Programs(Mesh(chips), kind, Compilation(is_large, is_large, "full")),
+        Programs(Mesh(chips, **named), kind, Compilation(is_large, is_large, "full")),
         step.blank_state(),
     )
     traced = (

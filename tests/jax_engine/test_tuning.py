@@ -95,7 +95,7 @@ def test_a_batch_that_does_not_fit_is_split_and_a_kernel_that_fails_costs_a_line
         JaxEngine, "step_bytes", lambda *given: sizes.append(step_bytes(*given)) or sizes[-1]
     )
     training.train(shards, tmp_path, chip(memory_bytes=4e6), **MODEL, per_replica_batch_size=64)
-    assert "plain attention in global layers (flash did not compile)" in capsys.readouterr().err
+    assert "plain attention in global layers (flash did not compile: " in capsys.readouterr().err
     assert sizes[0] > 4e6 > sizes[-1] and len(sizes) <= 4
     assert chosen(tmp_path)["layout"]["rows"] < 64
     assert metrics(tmp_path, "loss") == pytest.approx(plain, abs=1e-4)

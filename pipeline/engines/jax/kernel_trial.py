@@ -2,6 +2,7 @@
 
 import functools
 import math
+import textwrap
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +21,8 @@ from tfrecord_prep.base.logs import log
 
 TRIAL_TOKENS = 16_384  # Enough to fill a chip, so that the times are not those of starting a call.
 TIMINGS, CALLS_IN_A_TIMING = 3, 4
-# The largest error of a kernel's result, as a share of the largest value. Rounding gives a fifth.
+LONGEST_REASON = 120
+# The largest error of a kernel's result, as a share of the largest value. Rounding gives far less.
 TOLERANCES = {"bfloat16": 0.05, "float32": 1e-3}
 # Hosts compare microseconds. These stand for outcomes that are worse than any time.
 DISAGREES, FAILS = 2**31 - 2, 2**31 - 1
@@ -32,6 +34,7 @@ class KernelTrials:
     def __init__(self, kernel: Kernel, device: jax.Device, hosts: Hosts) -> None:
         self._kernel, self._device, self._hosts = kernel, device, hosts
         self._outcomes: dict[LayerKind, dict[int, int]] = {}
+        self._errors: dict[LayerKind, str] = {}
 
     def choose(self, kind: LayerKind, must_win: bool) -> KernelChoice:
         if kind not in self._outcomes:
@@ -42,7 +45,10 @@ class KernelTrials:
         plain = outcomes.pop(0)
         block = min(outcomes, key=outcomes.__getitem__)
         if outcomes[block] >= DISAGREES:
-            fault = "did not compile" if outcomes[block] == FAILS else "gave other results"
+            reason = self._errors.get(kind, "on another host")
+            fault = (
+                f"did not compile: {reason}" if outcomes[block] == FAILS else "gave other results"
+            )
             return KernelChoice(block=0, note=f"plain attention in {kind.layers} ({name} {fault})")
         if must_win and outcomes[block] >= plain:
             return KernelChoice(
@@ -71,6 +77,7 @@ class KernelTrials:
                 except Exception as error:  # Pallas and its compilers raise errors of every type.
                     log.debug("Attention in blocks of %d failed for %s: %r", block, kind, error)
                     outcomes[block] = FAILS
+                    self._errors[kind] = textwrap.shorten(str(error), LONGEST_REASON)
         return {block: self._hosts.highest(outcome) for block, outcome in outcomes.items()}
 
 

@@ -47,14 +47,14 @@ def trained(tmp_path_factory, reference_shards, tokenizers_by_kind):
         --eval_dataset {reference_shards}/validation --tokenizer {tokenizers_by_kind["unigram"]}
         --pretrained_model_config {reference_shards}/tiny.json --per_replica_batch_size 10
         --shuffle_buffer_size 64 --learning_rate 1e-2 --weight_decay_rate 1e-3
-        --mlm_probability 0.15 --tpu_name local --tpu_zone z --gcp_project p
+        --mlm_probability 0.15 --bfloat16 false --tpu_name local --tpu_zone z --gcp_project p
         --output_dir {folder}"""
     script = processes.ROOT / "train_tpu.py"
     done = subprocess.run([sys.executable, script, *flags.split()], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    choice, plan = done.stderr.splitlines()[:2]
+    choice, tuning, plan = done.stderr.splitlines()[:3]
     assert choice.lower().startswith(f"using {training.ENGINE}") and "tokens/s" in done.stderr
-    assert plan.startswith("Training roberta")
+    assert tuning.startswith("Tuned for") and plan.startswith("Training roberta")
     return folder
 
 
