@@ -41,7 +41,9 @@ class FileSettings(Settings):
         choices=("auto", "double", "backslash", "none"),
     )
     on_error: str = setting(
-        "Stop at a bad record, or count and list it.", default="stop", choices=("stop", "skip")
+        "Stop at a record or a file that cannot be read, or leave it out and count it.",
+        default="stop",
+        choices=("stop", "skip"),
     )
 
     def check(self) -> None:
@@ -89,7 +91,7 @@ class FilterSettings(Settings):
     """What is dropped or replaced, judging by the document alone."""
 
     clean: bool = setting(
-        "Drop documents that are not prose, and lines that many documents repeat.", default=False
+        "Drop documents that are not prose, and repeated headers and footers.", default=False
     )
     language: Texts = setting("Keep only these languages, by code or English name.", default=())
     redact: bool = setting("Replace e-mail addresses and phone numbers.", default=False)

@@ -38,7 +38,8 @@ def named_tokenizer(config: RunConfig) -> str | None:
 def measure_text(config: RunConfig, folder: str, length: int) -> Corpus:
     """`folder` may lie inside an input folder, and is not taken for text."""
     Access.to(config.validation_input, config.billing_project).bill_reads()
-    held_out, files = find_files(config.validation_input, folder), find_corpus(config, folder)
+    held_out = find_files(config.validation_input, folder, skips=config.on_error == "skip")
+    files = find_corpus(config, folder)
     held = {storage.resolve_links(file.path) for file in held_out}
     files = [file for file in files if storage.resolve_links(file.path) not in held] or files
     parts = take_census(files, config, KEPT_BYTES)

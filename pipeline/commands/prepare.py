@@ -12,9 +12,16 @@ from tfrecord_prep.base.errors import NoSuchInput
 from tfrecord_prep.base.logs import counted, log
 from tfrecord_prep.job.claim import OverwritePolicy, claim_folder, different_job
 from tfrecord_prep.job.leak_check import leak_warning
-from tfrecord_prep.job.plan import DONE, SPLITS, Job, Split, read_plan
-from tfrecord_prep.job.planning import make_plan, stated_settings, with_some_validation
+from tfrecord_prep.job.plan import DONE, SPLITS, Job, Plan, Split, read_plan
+from tfrecord_prep.job.planning import (
+    TOGETHER,
+    has_earlier_extraction,
+    make_plan,
+    stated_settings,
+    with_some_validation,
+)
 from tfrecord_prep.job.reports import read_reports
+from tfrecord_prep.job.worker import IN_TRAINING
 from tfrecord_prep.settings import PrepareConfig
 from tfrecord_prep.shards import summary
 from tfrecord_prep.shards.manifest import MANIFEST, Manifest, read_manifest
@@ -23,7 +30,7 @@ from tfrecord_prep.tokenizer import load_tokenizer
 from tfrecord_prep.tokenizer.bundle import FOR_MASKING
 
 SLOW_UNIT_BYTES = 64 << 20
-LOSS = re.compile(r"\ba PDF\b|in the archive are skipped")  # Notes that are warnings.
+LOSS = re.compile(r": left out: |\ba PDF\b|in the archive are skipped")  # Notes that are warnings.
 
 
 class PrepareResult(TypedDict, total=False):
@@ -84,6 +91,13 @@ def _prepare(config: PrepareConfig, own_folder: str, policy: OverwritePolicy) ->
     with storage.lock(job.output_dir):
         dataflow.refuse_running_job(job, config.beam_options)
         claim_folder(job, plan, tokenizer, policy)
+        if has_earlier_extraction(plan):
+            log.warning(
+                "%s was begun by an earlier release, whose readers of pages and documents could "
+                "lose text. Its shards are kept. To read the text again, give %s.",
+                job.output_dir,
+                policy.fix,
+            )
         _reopen_for_dropped(job)
         if _reopen_damaged_units(job) or not job.is_finished():
             _warn_of_idle_workers(job, options.local_workers(config))
@@ -91,7 +105,7 @@ def _prepare(config: PrepareConfig, own_folder: str, policy: OverwritePolicy) ->
             if counters is None:
                 return {"staged": True}
             _report_backends(job)
-            _warn_of_leaks(config, job, policy)
+            _warn_of_leaks(config, job, plan, policy)
         else:
             log.info("%s is already prepared.", job.output_dir)
     manifests = _manifests(job.output_dir)
@@ -100,8 +114,12 @@ def _prepare(config: PrepareConfig, own_folder: str, policy: OverwritePolicy) ->
     if warning := summary.tokenizer_warning(manifests["train"]):
         log.warning("%s", warning)
     if not manifests["validation"]["rows"] and config.validation_fraction != 0:
+        is_repeated = manifests["train"]["corpus"]["dropped"].get(IN_TRAINING)
+        fix = "give --validation_input text that training does not repeat"
         log.warning(
-            "Validation is empty. To fill it, raise --validation_fraction, with %s.", policy.fix
+            "Validation is empty. To fill it, %s, with %s.",
+            fix if is_repeated else "raise --validation_fraction",
+            policy.fix,
         )
     return PrepareResult(
         train=manifests["train"], validation=manifests["validation"], counters=counters or {}
@@ -116,14 +134,11 @@ def describe(result: PrepareResult, config: object) -> str:
     return "\n".join(summary.describe_corpus(result["train"]) + splits)
 
 
-def _warn_of_leaks(config: PrepareConfig, job: Job, policy: OverwritePolicy) -> None:
-    flags = (
-        "--near_dedup, which drops such copies"
-        if not config.near_dedup
-        else "--clean or --split_by"
-    )
+def _warn_of_leaks(config: PrepareConfig, job: Job, plan: Plan, policy: OverwritePolicy) -> None:
+    """A second look, at the tokens. It finds the leaks of a job that an earlier release began."""
+    fix = "Pass --near_dedup or --split_by" if plan.settings[TOGETHER] else "Prepare them again"
     if config.input != config.validation_input and (
-        warning := leak_warning(job.output_dir, f"Pass {flags}, with {policy.fix}.")
+        warning := leak_warning(job.output_dir, f"{fix}, with {policy.fix}.")
     ):
         log.warning("%s", warning)
 

@@ -1,4 +1,4 @@
-"""E-mail addresses and phone numbers, by their shapes. Dates, ISBNs and amounts are left alone."""
+"""E-mail addresses and phone numbers, by their shapes. Citations, amounts and file names stay."""
 
 import re
 from collections import Counter
@@ -9,6 +9,15 @@ _SPACED = rf"[^\W{UNSPACED}]"  # An address in Chinese text has letters on both 
 MAILBOX = re.compile(rf"(?:{_SPACED}|[.%+'-])+")
 DOMAIN = re.compile(rf"[@＠](?:(?:{_SPACED}|-){{1,63}}\.){{1,8}}[^\W\d_{UNSPACED}]{{2,24}}")
 LONGEST_MAILBOX = 64
+# A file such as icon@2x.png, a product of matrices, and a place to log in or to copy to.
+NOT_A_DOMAIN = re.compile(
+    r"""(?ix).(?:
+      \d+(?:\.\d+)?x\.[a-z]+$ | (?:self|np|torch|tf|jnp)\. | v?\d+\.\d+\.\d
+    | .*\.(?:png|jpe?g|gif|svg|webp|avif|ico|bmp|tiff?|heic|pdf|mp[34]|[mc]?js|css|html?|json|xml
+        |ya?ml|txt|csv|tar|gz|tgz|conf|service|socket|timer|patch|weight|shape)$
+    )"""
+)
+CODE_AFTER = re.compile(r"\(\w*[),]|:~?/|:[\w.-]+/[\w.-]+\.git\b|:~[$#]")
 DIGITS = re.compile(r"\d[\d \xa0()./-]{5,}\d")  # A quick way to the places worth a closer look.
 _GAP = r"[ \xa0./-]"
 PHONE = re.compile(
@@ -28,6 +37,14 @@ PHONE = re.compile(
     re.VERBOSE,
 )
 NOT_A_PHONE = re.compile(r"\+\d+\.\d+|\+\d{1,3}(?:[ \xa0.]\d{3})+[ \xa0.]000|.*\d{4}-\d\d-\d\d")
+# Pages after a year or an issue in brackets, and any other range that rises a little.
+CITATION = re.compile(r"\((?:1[5-9]|20)\d\d\) ?\d{3,4}-\d{3,4}")
+RANGE = re.compile(r"(?:\([1-9]\d*\) ?)?([1-9]\d{2,4})-([1-9]\d{2,4})")
+LONGEST_RANGE, FEWEST_WITH_COUNTRY = 100, 8
+OTHER_NUMBER = re.compile(
+    r"(?i)(?:\b(?:is[bs]n(?:-1[03])?|doi|cas|pmid|ean|sku|p/n|(?:part|serial|order|invoice|patent"
+    r"|case|model)(?: (?:no|number))?)[.:# ]*|[$€£¥] ?)$"
+)
 LOOKED_BACK = 24
 
 
@@ -42,6 +59,8 @@ def _addresses(text: str) -> list[tuple[int, int]]:
     """From each @ outwards, which takes linear time on any text."""
     spans = [(0, 0)]
     for domain in DOMAIN.finditer(text):
+        if NOT_A_DOMAIN.match(domain[0]) or CODE_AFTER.match(text, domain.end()):
+            continue
         before = text[max(domain.start() - LONGEST_MAILBOX, spans[-1][1]) : domain.start()]
         if (found := MAILBOX.match(before[::-1])) and (name := found[0].rstrip(".'")):
             spans.append((domain.start() - len(name), domain.end()))
@@ -55,9 +74,20 @@ def _phones(text: str) -> list[tuple[int, int]]:
             text, max(run.start() - LOOKED_BACK, spans[-1][1]), run.end() + 2
         ):
             start = found.end("label") if found["label"] else found.start()
-            if found.end() <= run.end() and not NOT_A_PHONE.fullmatch(text, start, found.end()):
+            if found.end() <= run.end() and _is_phone(text, start, found.end()):
                 spans.append((start, found.end()))
     return spans[1:]
+
+
+def _is_phone(text: str, start: int, end: int) -> bool:
+    number = text[start:end]
+    if NOT_A_PHONE.fullmatch(number) or CITATION.fullmatch(number):
+        return False
+    if (ends := RANGE.fullmatch(number)) and 0 < int(ends[2]) - int(ends[1]) < LONGEST_RANGE:
+        return False
+    if number[0] == "+":
+        return sum(map(str.isdigit, number)) >= FEWEST_WITH_COUNTRY
+    return not OTHER_NUMBER.search(text, max(start - LOOKED_BACK, 0), start)
 
 
 def _replaced(

@@ -1,10 +1,12 @@
 """Documents that are not prose, in whatever language.
 
-The rules are those of Gopher (https://arxiv.org/abs/2112.11446) that need no list of words and no
-usual length of a word. Each wants several cases, so that a short text does not fall to one.
+The rules come from those of Gopher (https://arxiv.org/abs/2112.11446) that need no list of words.
+They are narrower, so that code, dialogue, chats and recipes pass. Each wants several cases, so that
+a short text does not fall to one.
 """
 
 import re
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
@@ -13,12 +15,16 @@ from tfrecord_prep.cleaning.shingles import LETTER, PIECE, SPACE, shingles
 
 REASONS = ("garbled", "few_letters", "symbols", "bullets", "ellipses", "repetitive")
 GARBLED_SHARE, LETTER_SHARE, SYMBOL_SHARE = 0.02, 0.25, 0.1
-BULLET_SHARE, ELLIPSIS_SHARE, REPEATED_SHARE, DISTINCT_SHARE = 0.9, 0.3, 0.3, 0.1
+BULLET_SHARE, ELLIPSIS_SHARE, REPEATED_SHARE, DISTINCT_SHARE = 0.9, 0.3, 0.5, 0.1
+LOOP_SHARE = 0.3
 SEVERAL, FEWEST_WORDS_TO_REPEAT = 4, 50
 JUDGED = PIECE // 2  # Characters from the start of a document.
-SYMBOLS = re.compile(r"(?<=[^\n#])#+|\.{3,}(?!\.)|…+")  # Not the sign of a heading or a comment.
+# Hashtags in a row. A comment, a heading, a colour, "#3" and "C#" are none.
+HASHTAGS = re.compile(r"(?<!\S)(?:#(?![0-9a-fA-F]{3,8}\b)[^\W\d][^\s#,;{]*[ \t]*){2,}")
 BULLETS, ELLIPSES = (*"•◦▪‣●○■·・", "- ", "* ", "– ", "+ "), ("...", "…")
-LONG_BULLET = 100  # Characters. Such an item is a paragraph.
+MENU_ITEM_WORDS, MENU_ITEM_BYTES = 3, 16
+SHORTEST_TEASER, TEASER_SPREAD = 60, 0.15  # Characters, and a share of the usual length.
+SPEECH = re.compile(r"[\"“„«‘'「『—–]|[^:：]{1,24}[:：]")
 
 
 def find_faults(texts: Sequence[str]) -> list[str | None]:
@@ -47,30 +53,50 @@ def _fault(text: str, words: int, has_few_letters: bool, loops: bool) -> str | N
         return "garbled"
     if has_few_letters:
         return "few_letters"
-    most_symbols = text.count("#") + text.count("...") + text.count("…")
-    if _is_over(most_symbols, SYMBOL_SHARE * words) and _is_over(
-        len(SYMBOLS.findall(text)), SYMBOL_SHARE * words
-    ):
-        return "symbols"
+    if text.count("#") >= SEVERAL:
+        hashtags = sum(run.count("#") for run in HASHTAGS.findall(text))
+        if _is_over(hashtags, SYMBOL_SHARE * words):
+            return "symbols"
     lines = list(filter(None, map(str.strip, text.split("\n"))))
     if len(lines) >= SEVERAL:
-        if sum(map(str.startswith, lines, [BULLETS] * len(lines))) > BULLET_SHARE * len(lines) and (
-            len(text) < LONG_BULLET * len(lines)
-        ):
+        if _is_menu(lines):
             return "bullets"
-        if most_symbols >= SEVERAL and _is_over(
-            sum(line.endswith(ELLIPSES) for line in lines), ELLIPSIS_SHARE * len(lines)
-        ):
+        if _is_over(_teasers(lines), ELLIPSIS_SHARE * len(lines)):
             return "ellipses"
-        once = set(lines)
-        if sum(map(len, once)) < (1 - REPEATED_SHARE) * sum(map(len, lines)):
-            worded = [line for line in lines if any(map(str.isalpha, line))]  # Not a table's rules.
-            size, once = sum(map(len, worded)), set(worded)
-            loops |= (
-                len(worded) - len(once) >= SEVERAL - 1
-                and sum(map(len, once)) < (1 - REPEATED_SHARE) * size
-            )
+        loops = loops or _repeats_itself(lines)
     return "repetitive" if loops else None
+
+
+def _is_menu(lines: list[str]) -> bool:
+    """A list of bare names. The items of a recipe or a change log say more."""
+    items = [line[1:].strip() for line in lines if line.startswith(BULLETS)]
+    if len(items) <= BULLET_SHARE * len(lines):
+        return False
+    short = sum(
+        len(i.split()) < MENU_ITEM_WORDS and len(i.encode()) <= MENU_ITEM_BYTES for i in items
+    )
+    return short > BULLET_SHARE * len(items)
+
+
+def _teasers(lines: list[str]) -> int:
+    """Count the lines that a program cut at one length. Speech trails off at any."""
+    cut = [line for line in lines if line.endswith(ELLIPSES) and len(line) >= SHORTEST_TEASER]
+    sizes = [len(line) for line in cut if not (line.endswith("……") or SPEECH.match(line))]
+    usual = statistics.median(sizes or [0])
+    return sum(abs(size - usual) <= TEASER_SPREAD * usual for size in sizes)
+
+
+def _repeats_itself(lines: list[str]) -> bool:
+    """A line that comes again among new ones, as a speaker's name does, is not counted."""
+    if sum(map(len, set(lines))) >= (1 - REPEATED_SHARE) * sum(map(len, lines)):
+        return False
+    worded = [line for line in lines if any(map(str.isalpha, line))]  # Not a table's rules.
+    seen, again, in_a_row = set[str](), list[int](), 0
+    for line in worded:
+        in_a_row = in_a_row + 1 if line in seen else 0
+        again += [len(line)] * (in_a_row >= SEVERAL)
+        seen.add(line)
+    return len(again) >= SEVERAL - 1 and sum(again) > LOOP_SHARE * sum(map(len, worded))
 
 
 def _is_over(count: int, limit: float) -> bool:

@@ -9,10 +9,10 @@ FEWEST_GROUPS = 5
 
 
 def is_held_out(text: str, fraction: float) -> bool:
-    return fraction > 0 and _rank(text) < fraction * 2**64
+    return fraction > 0 and rank(text) < fraction * 2**64
 
 
-def _rank(text: str) -> int:
+def rank(text: str) -> int:
     return int.from_bytes(document_hash(text)[:8])
 
 
@@ -27,7 +27,7 @@ def fraction_that_holds_some(
     for text in documents:
         if is_held_out(text, usual):
             return usual
-        ranks.add(_rank(text))
+        ranks.add(rank(text))
     if len(ranks) < (FEWEST_GROUPS if is_grouped else FEWEST_TO_SHARE):
         return usual
     taken = min(max(len(ranks) // ONE_IN, 1), MOST_TAKEN)

@@ -1,7 +1,10 @@
-"""Lines that many documents have: menus, notices and signatures. Only their hashes are shuffled."""
+"""Menus, notices and signatures: lines that many documents begin or end with.
+
+A line in mid-text always stays, since reports and contracts share their sentences too. Only hashes
+are shuffled.
+"""
 
 import array
-import functools
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -17,9 +20,16 @@ TOTAL = -1  # The bucket that counts documents.
 LINES_AT_ONCE = 1 << 21
 FEWEST, SHARE, ENOUGH = 10, 0.02, 100
 RAREST = 100_000  # One document in so many. It bounds the list that every worker holds.
-EVERYWHERE, NEARLY_ALL = 0.2, 0.9
-CODE = re.compile(rb"^(\s|>>> |\.\.\. |\$ |#include|(import|from \S+ import) )|\w\(|[{}=]|[;:]\s*$")
-SHORTEST_INSIDE = 12  # Bytes. "Note" and "Example" belong to the text around them.
+EVERYWHERE = 0.2
+CODE = re.compile(
+    r"^(>>> |\.\.\. |\$ |#include|(import|from \S+ import|return|package|using) |\s+(#|//|return\b))"
+    r"|\w\(|[{}]|\w ?= ?\S|;\s*$|^\s+(pass|break|continue|raise)\b|^\s*(end|fi|done|esac)\s*$"
+)
+LABEL_ENDS = (":", "：")
+SENTENCE_ENDS = tuple(end.encode() for end in ".!?。！？؟।")
+# A sentence belongs to a template only if it nearly always stands so many lines from an edge.
+EDGE_LINES, SAME_PLACE = 8, 0.8
+WHOLE_TEXT = 2 * EDGE_LINES + 1  # The seed of its hash. Those below are places.
 
 
 def count_lines(texts: Iterable[str], unit: int, buckets: int) -> Iterator[tuple[int, bytes]]:
@@ -27,7 +37,9 @@ def count_lines(texts: Iterable[str], unit: int, buckets: int) -> Iterator[tuple
     hashes, documents = array.array("Q"), 0
     for text in texts:
         documents += 1
-        hashes.extend(set(_hashes(text.encode().split(b"\n"))))
+        lines = (whole := text.encode()).split(b"\n")
+        hashes.extend({*_hashes(lines), *itertools.chain(*_placed(lines).values())})
+        hashes.append(line_hash(whole, WHOLE_TEXT))
         if len(hashes) >= LINES_AT_ONCE:
             yield from _to_buckets(hashes, unit, buckets)
             hashes = array.array("Q")
@@ -37,6 +49,17 @@ def count_lines(texts: Iterable[str], unit: int, buckets: int) -> Iterator[tuple
 
 def _hashes(lines: list[bytes]) -> Iterator[int]:
     return map(line_hash, map(bytes.strip, lines))
+
+
+def _placed(lines: list[bytes]) -> dict[int, list[int]]:
+    """For each sentence near an edge, by its number, the hashes of it together with its place."""
+    placed: dict[int, list[int]] = {}
+    for seed, numbers in ((1, range(len(lines))), (1 + EDGE_LINES, range(len(lines))[::-1])):
+        filled = itertools.islice((n for n in numbers if lines[n].strip()), EDGE_LINES)
+        for place, number in enumerate(filled, seed):
+            if (line := lines[number].strip()).endswith(SENTENCE_ENDS):
+                placed.setdefault(number, []).append(line_hash(line, place))
+    return placed
 
 
 def _to_buckets(hashes: "array.array[int]", unit: int, buckets: int) -> Iterator[tuple[int, bytes]]:
@@ -79,7 +102,7 @@ class LineRemover:
     """Takes one unit's documents, in order.
 
     The lines of a much-copied text repeat too. So the first document with a line keeps it, unless
-    the line is everywhere, and keeps all of its lines if it would lose nearly all.
+    the line is everywhere. A document with no line of its own stays whole, or goes as a copy.
     """
 
     def __init__(self, listed: bytes, unit: int) -> None:
@@ -87,63 +110,56 @@ class LineRemover:
             int.from_bytes(listed[:8], "little"),
             np.frombuffer(listed, REPEATED, offset=8),
         )
-        self._repeated = set(lines["line"].tolist())
+        self._counts = dict(zip(lines["line"].tolist(), lines["documents"].tolist(), strict=True))
         self._everywhere = set(lines["line"][lines["documents"] > EVERYWHERE * total].tolist())
         self._unseen = set(lines["line"][lines["first_unit"] == unit].tolist())
 
     def remove(self, text: str) -> tuple[str, list[str]]:
         """Return what is left, and the lines that went."""
-        lines = text.encode().split(b"\n") if self._repeated else []
+        lines = text.encode().split(b"\n") if self._counts else []
         hashes = list(_hashes(lines))
-        if not (found := self._repeated.intersection(hashes)):
+        if not (found := self._counts.keys() & hashes):
             return text, []
-        if first := found & self._unseen:
-            self._unseen -= first
-            size = sum(
-                len(line) + 1 for line, own in zip(lines, hashes, strict=True) if own in first
-            )
-            if size > NEARLY_ALL * sum(len(line) + 1 for line in lines if line):
-                return text, []
-            found -= first - self._everywhere
-        gone = _removable(lines, list(map(found.__contains__, hashes)))
-        if not gone:
+        first = found & self._unseen
+        self._unseen -= first
+        filled = [number for number, line in enumerate(lines) if line.strip()]
+        if all(hashes[number] in found for number in filled):
+            whole = line_hash(text.encode(), WHOLE_TEXT)
+            is_copy = whole in self._counts and whole not in self._unseen
+            self._unseen.discard(whole)
+            return ("", [lines[number].decode() for number in filled]) if is_copy else (text, [])
+        found -= first - self._everywhere
+        placed = _placed(lines)
+        inside = {hashes[n] for n in _between_own(filled, [hashes[n] in found for n in filled])}
+
+        def is_furniture(number: int) -> bool:
+            own, line = hashes[number], lines[number].decode()
+            if own not in found or own in inside:  # A speaker's name comes again further on.
+                return False
+            if CODE.search(line) or line.rstrip().endswith(LABEL_ENDS):
+                return False
+            if not lines[number].rstrip().endswith(SENTENCE_ENDS):
+                return True
+            here = max((self._counts.get(key, 0) for key in placed.get(number, ())), default=0)
+            return bool(here >= SAME_PLACE * self._counts[own])
+
+        header = list(itertools.takewhile(is_furniture, filled))
+        footer = list(itertools.takewhile(is_furniture, reversed(filled)))[::-1]
+        if footer and lines[filled[-len(footer) - 1]].decode().rstrip().endswith(LABEL_ENDS):
+            del footer[0]  # It is what "Impression:" announces.
+        header, footer = (
+            part if any(_is_worded(lines[n]) for n in part) else [] for part in (header, footer)
+        )
+        if not header and not footer:
             return text, []
-        kept: list[bytes] = []
-        for start, end in itertools.pairwise([-1, *gone, len(lines)]):
-            leaves_two_blanks = (
-                kept and not kept[-1].strip() and start + 1 < end and not lines[start + 1].strip()
-            )
-            kept += lines[start + 1 + bool(leaves_two_blanks) : end]
-        return b"\n".join(kept).decode().lstrip("\n").rstrip(), [lines[n].decode() for n in gone]
+        kept = lines[filled[len(header)] : filled[-len(footer) - 1] + 1]
+        return b"\n".join(kept).decode().rstrip(), [lines[n].decode() for n in header + footer]
 
 
-def _removable(lines: list[bytes], repeats: list[bool]) -> list[int]:
-    """A header or a footer goes whole. Inside a text, code and short headings stay."""
-
-    def is_own(number: int) -> bool:
-        return not repeats[number] and bool(lines[number].strip())
-
-    everything = range(len(lines))
-    start = next(filter(is_own, everything), len(lines))
-    end = next(filter(is_own, reversed(everything)), len(lines) - 1) + 1
-    header, footer = (
-        [n for n in part if repeats[n]] * any(_is_worded(lines[n]) for n in part)
-        for part in (range(start), range(end, len(lines)))
-    )
-    inside = itertools.compress(range(start, end), repeats[start:end])
-    runs: list[list[int]] = []
-    for number in (n for n in inside if _is_prose(lines[n])):
-        if not runs or any(map(is_own, range(runs[-1][-1], number))):
-            runs.append([])
-        runs[-1].append(number)
-    long = (run for run in runs if sum(len(lines[n]) for n in run) >= SHORTEST_INSIDE)
-    return [*header, *itertools.chain.from_iterable(long), *footer]
+def _between_own(numbers: list[int], repeats: list[bool]) -> list[int]:
+    """The lines from a document's first line of its own to its last."""
+    return numbers[repeats.index(False) : len(numbers) - repeats[::-1].index(False)]
 
 
 def _is_worded(line: bytes) -> bool:
     return any(map(str.isalpha, line.decode()))
-
-
-@functools.lru_cache(maxsize=1 << 12)
-def _is_prose(line: bytes) -> bool:
-    return _is_worded(line) and not CODE.search(line)

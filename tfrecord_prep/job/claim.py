@@ -15,6 +15,8 @@ from tfrecord_prep.job.plan import (
     ERROR,
     EXTRACTED,
     LINES,
+    MOVED,
+    SKETCHES,
     SPLITS,
     TEST_SETS,
     VERDICTS,
@@ -88,7 +90,9 @@ def _refuse_foreign_files(job: Job) -> None:
             foreign += filter(storage.exists, (job.path(split, TOKENIZER, name) for name in FILES))
         if not records and split == "train":
             foreign += drop_files(job)
-            foreign += filter(storage.exists, (job.path(".work", n) for n in (LINES, TEST_SETS)))
+            foreign += filter(
+                storage.exists, (job.path(".work", n) for n in (LINES, TEST_SETS, MOVED))
+            )
         if foreign:
             raise not_ours(foreign[0])
     if (stop := storage.stat(job.stop_file)) and stop.size:
@@ -161,8 +165,8 @@ def _clear(job: Job) -> None:
     """In an order that leaves, at any moment, an unfinished job of the old plan."""
     for split in SPLITS:
         storage.delete(job.path(split, MANIFEST))
-    job.delete_work_files(DONE, VERDICTS, "drops", EXTRACTED)  # 9c4c2c0 wrote `drops`.
-    for path in [job.path(".work", LINES), job.path(".work", TEST_SETS), *drop_files(job)]:
+    job.delete_work_files(DONE, VERDICTS, "drops", EXTRACTED, SKETCHES)  # 9c4c2c0 wrote `drops`.
+    for path in [*(job.path(".work", n) for n in (LINES, TEST_SETS, MOVED)), *drop_files(job)]:
         storage.delete(path)
     tokenizer_files = [job.path(split, TOKENIZER, name) for split in SPLITS for name in FILES]
     for path in _written_shards(job) + tokenizer_files:

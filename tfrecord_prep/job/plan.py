@@ -22,11 +22,12 @@ from tfrecord_prep.sources.ranges import FileRange
 Split = Literal["train", "validation"]
 SPLITS: tuple[Split, ...] = ("train", "validation")
 # The files of .work/, by their ending.
-DONE, VERDICTS, ERROR, EXTRACTED = "done", "verdicts", "error", "extracted"
-LINES, TEST_SETS = "repeated-lines", "test-sets"  # These two are of the whole job.
+DONE, VERDICTS, ERROR, EXTRACTED, SKETCHES = "done", "verdicts", "error", "extracted", "sketches"
+LINES, TEST_SETS, MOVED = "repeated-lines", "test-sets", "moved"  # These are of the whole job.
 # What a plan means that an earlier release wrote without these keys.
 EARLIER_SETTINGS: dict[str, object] = {
     **dict.fromkeys(("clean", "redact", "near_dedup", "separate_inputs", "reads_documents"), False),
+    "keeps_copies_together": False,
     "language": [],
     "sheet": [],
     "split_by": None,
@@ -104,6 +105,7 @@ class Job:
     shard_size: int
     validation_fraction: float
     split_by: str | None
+    compares_sides: bool  # Whether a pass looks for copies across the split.
     rules: Rules
     save_dropped: bool
     needs_documents_extra: bool
@@ -127,13 +129,22 @@ class Job:
             int(n.split(".")[0]) for n in names if re.fullmatch(rf"\d{{5,}}\.{ending}", n)
         )
 
+    def work_files(self, ending: str) -> list[str]:
+        paths = (file.path for file in storage.list_files(self.path(".work")))
+        return [
+            p for p in paths if re.fullmatch(rf"\d{{5,}}\.{ending}(-\d+)?", storage.basename(p))
+        ]
+
     def delete_work_files(self, *endings: str) -> None:
         """In the order of `endings`."""
-        paths = [file.path for file in storage.list_files(self.path(".work"))]
         for ending in endings:
-            for path in paths:
-                if re.fullmatch(rf"\d{{5,}}\.{ending}(-\d+)?", storage.basename(path)):
-                    storage.delete(path)
+            for path in self.work_files(ending):
+                storage.delete(path)
+
+    @property
+    def has_fixed_sides(self) -> bool:
+        """Whether the user's files or groups decide the split, so that no document may move."""
+        return bool(self.split_by) or not self.validation_fraction
 
     @property
     def stop_file(self) -> str:

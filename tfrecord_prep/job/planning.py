@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import itertools
 from collections.abc import Iterator
+from typing import cast
 
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
@@ -29,6 +30,8 @@ from tfrecord_prep.tokenizer import Tokenizer
 
 SMALL_CORPUS_BYTES = 64 << 20
 VALIDATION_SHARE, VALIDATION_ROWS, BYTES_PER_TOKEN = 0.01, 10_000, 4
+EXTRACTED_KINDS = ("html", "pdf", "docx", "warc", "zip", "tar")
+TOGETHER = "keeps_copies_together"  # False only in a job that an earlier release began.
 
 
 def make_plan(config: PrepareConfig, tokenizer: Tokenizer, own_folder: str) -> tuple[Job, Plan]:
@@ -41,8 +44,11 @@ def make_plan(config: PrepareConfig, tokenizer: Tokenizer, own_folder: str) -> t
     settings = stated_settings(config, tokenizer)
     config = dataclasses.replace(config, markup=str(settings["markup"]))
     plain = not settings["reads_documents"]
-    held_out = find_files(config.validation_input, own_folder, "validation", plain)
-    inputs = _training_files(config, own_folder, held_out, plain)
+    # A job that an earlier release began goes on without the files that it left out then.
+    finding = config if settings[TOGETHER] else dataclasses.replace(config, on_error="skip")
+    skips = finding.on_error == "skip"
+    held_out = find_files(config.validation_input, own_folder, "validation", plain, skips)
+    inputs = _training_files(finding, own_folder, held_out, plain)
     files = [file for own in inputs for file in own]
     unit_bytes = config.unit_bytes or default_unit_bytes(files)
     # Validation comes first, so that dedup keeps its copy of a document.
@@ -70,6 +76,9 @@ def make_plan(config: PrepareConfig, tokenizer: Tokenizer, own_folder: str) -> t
         )
         for index, (ranges, input_number) in enumerate([(own, 0) for own in validation] + train)
     )
+    old = None if settings[TOGETHER] else read_plan(storage.absolute(config.output_dir))
+    if old and config.limit and _places(old.units) == _places(units):
+        units = old.units  # Its readers found a little more or less text in those documents.
     test_sets = None
     if config.decontaminate:
         test_sets = index_test_sets(read_test_sets(config.decontaminate, config, own_folder))
@@ -85,6 +94,7 @@ def make_plan(config: PrepareConfig, tokenizer: Tokenizer, own_folder: str) -> t
         config.shard_size,
         fraction,
         config.split_by,
+        bool(settings[TOGETHER] and (fraction or held_out)) and held_out != files,
         Rules(
             config.clean,
             codes,
@@ -104,6 +114,10 @@ def make_plan(config: PrepareConfig, tokenizer: Tokenizer, own_folder: str) -> t
         access=access,
     )
     return job, Plan(settings, tuple(held_out + files), units, test_sets)
+
+
+def _places(units: tuple[PlannedUnit, ...]) -> list[list[tuple[int, int, int]]]:
+    return [[(own.file, own.start, own.end) for own in unit.ranges] for unit in units]
 
 
 def _is_data(path: str) -> bool:
@@ -152,6 +166,9 @@ def default_validation_share(text_bytes: float, length: int) -> float:
 def with_some_validation(job: Job, plan: Plan) -> tuple[Job, Plan]:
     """Raise the default share if it takes nothing from a small corpus. This reads some text."""
     units, old = plan.open_units(), read_plan(job.output_dir)
+    if old and not plan.settings[TOGETHER]:  # Its share came from what its own readers found.
+        stored = cast(float, old.settings["validation_fraction"])
+        return _with_share(job, plan, max(stored, job.validation_fraction))
     size = sum(estimated_bytes(file_range) for unit in units for file_range in unit.ranges)
     # So much of a crawl, or so many documents, surely give some, and are slow to look through.
     crawled = sum(file.size for file in plan.files if format_of(file.path) == "warc")
@@ -178,6 +195,10 @@ def with_some_validation(job: Job, plan: Plan) -> tuple[Job, Plan]:
     fraction = fraction_that_holds_some(
         keys, job.validation_fraction, is_grouped=bool(job.split_by)
     )
+    return _with_share(job, plan, fraction)
+
+
+def _with_share(job: Job, plan: Plan, fraction: float) -> tuple[Job, Plan]:
     settings = plan.settings | {"validation_fraction": fraction}
     return dataclasses.replace(job, validation_fraction=fraction), dataclasses.replace(
         plan, settings=settings
@@ -209,16 +230,22 @@ def stated_settings(config: PrepareConfig, tokenizer: Tokenizer) -> dict[str, ob
         if values[name] is None:
             del values[name]
     values |= {"sheet": list(config.sheet), "language": list(language_codes(config.language))}
-    values |= {"reads_documents": True}
-    if not config.overwrite and _was_begun_without_documents(storage.absolute(config.output_dir)):
-        values |= {"reads_documents": False, "markup": config.markup.replace("auto", "keep")}
+    # A job that an earlier release began goes on as it began, so that it keeps its split.
+    begun = {} if config.overwrite else _settings_of_begun_job(storage.absolute(config.output_dir))
+    values |= {name: begun.get(name, True) for name in ("reads_documents", TOGETHER)}
+    if not values["reads_documents"]:  # A walk skips PDFs and the like, and markup is text.
+        values["markup"] = config.markup.replace("auto", "keep")
     return values | {"tokenizer": tokenizer.fingerprint}
 
 
-def _was_begun_without_documents(output_dir: str) -> bool:
-    """Such a job goes on as it began: a walk skips PDFs and the like, and markup is text."""
-    old = read_plan(output_dir)
-    if old is None or old.settings["reads_documents"]:
-        return False
-    train = storage.join(output_dir, "train")
-    return bool(our_shards(train)) or storage.exists(storage.join(train, MANIFEST))
+def _settings_of_begun_job(output_dir: str) -> dict[str, object]:
+    old, train = read_plan(output_dir), storage.join(output_dir, "train")
+    is_begun = old and (our_shards(train) or storage.exists(storage.join(train, MANIFEST)))
+    return old.settings if old and is_begun else {}
+
+
+def has_earlier_extraction(plan: Plan) -> bool:
+    """Whether an earlier release took the text out of pages or documents for this plan."""
+    has_documents = any(format_of(file.path) in EXTRACTED_KINDS for file in plan.files)
+    is_extracted = has_documents or plan.settings["markup"] == "strip"
+    return is_extracted and not plan.settings[TOGETHER]

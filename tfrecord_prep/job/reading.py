@@ -34,16 +34,22 @@ class UnitReader:
         is_costly = job.reading.markup == "strip" or not all(
             is_plain(r.file.path) for r in unit.ranges
         )
-        self._is_stored = is_costly and (job.rules.clean or job.rules.finds_copies)
+        self._is_stored = is_costly and (
+            job.rules.clean or job.rules.finds_copies or job.compares_sides
+        )
         self.account = Account(read=0, dropped={}, pieces=[], places=[], parts=0)
 
     def batches(self, is_last_pass: bool) -> Iterator[list[Document]]:
         """`account` is whole once this has ended."""
         return batched(self._documents(is_last_pass), BATCH_CHARACTERS)
 
-    def is_held_out(self, document: Document) -> bool:
-        key = document.split_key
-        return self._unit.is_validation or is_held_out(key, self._job.validation_fraction)
+    def is_held_out(self, document: Document, rank: int | None = None) -> bool:
+        """Before its copies are considered. `rank` is that of its text, if it is known."""
+        if self._unit.is_validation:
+            return True
+        if rank is None or document.group:
+            return is_held_out(document.split_key, self._job.validation_fraction)
+        return rank < self._job.validation_fraction * 2**64
 
     def forget(self) -> None:
         if self._is_stored:

@@ -8,7 +8,7 @@ from typing import NotRequired, TypedDict, TypeVar, cast
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.cleaning.screen import REASONS
-from tfrecord_prep.job.plan import DONE, EXTRACTED, SPLITS, Job
+from tfrecord_prep.job.plan import DONE, EXTRACTED, SKETCHES, SPLITS, Job
 from tfrecord_prep.job.units import Unit
 from tfrecord_prep.shards.folder import TOKENIZER, our_shards
 from tfrecord_prep.shards.manifest import (
@@ -79,7 +79,7 @@ def write_manifests(job: Job) -> None:
     for pairs in inputs or [list(zip(units, reports, strict=True))]:
         if not sum(report["train"]["counts"]["documents"] for _, report in pairs):
             raise _nothing_to_train_on([u for u, _ in pairs], [r for _, r in pairs])
-    job.delete_work_files(EXTRACTED)
+    job.delete_work_files(EXTRACTED, SKETCHES)
     storage.remove_unfinished_writes(job.path("dropped"))
     for split in reversed(SPLITS):
         shards = [

@@ -11,6 +11,7 @@ from tfrecord_prep.job.passes import last_screen
 from tfrecord_prep.job.plan import DONE, SPLITS, Job
 from tfrecord_prep.job.reading import UnitReader
 from tfrecord_prep.job.reports import SplitReport, UnitReport
+from tfrecord_prep.job.sides import sides_of
 from tfrecord_prep.job.units import Unit
 from tfrecord_prep.shards.folder import TOKENIZER, shard_name
 from tfrecord_prep.shards.manifest import ShardEntry, SplitCounts
@@ -21,6 +22,7 @@ from tfrecord_prep.tokenizer.bundle import Ids
 from tfrecord_prep.tokenizer.encoder import BackendMismatch, Encoder
 
 ALWAYS_COUNTED = ("empty", "bad_record", "duplicate", "no_tokens")
+IN_TRAINING = "repeated_in_training"
 
 
 class _SplitWriter:
@@ -85,13 +87,15 @@ class Worker:
         dropped = Counter(dict.fromkeys(ALWAYS_COUNTED, 0))
         for batch in reader.batches(is_last_pass=True):
             texts, reasons = screen.sift([document.text for document in batch])
+            sides = list(sides_of(batch, reader, job))
+            reasons = [
+                r or (None if s else IN_TRAINING) for r, s in zip(reasons, sides, strict=True)
+            ]
             kept = [text for text, reason in zip(texts, reasons, strict=True) if not reason]
             encoded = iter(self._encoder.encode(kept))
-            for document, text, reason in zip(batch, texts, reasons, strict=True):
-                if not reason and len(tokens := next(encoded)):
-                    writers["validation" if reader.is_held_out(document) else "train"].add(
-                        text, tokens
-                    )
+            for document, text, reason, side in zip(batch, texts, reasons, sides, strict=True):
+                if side and not reason and len(tokens := next(encoded)):
+                    writers[side].add(text, tokens)
                 else:
                     dropped[reason or "no_tokens"] += 1
                     log.add(reason or "no_tokens", document.text, file=document.path)

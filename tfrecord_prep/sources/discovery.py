@@ -16,21 +16,27 @@ from tfrecord_prep.sources.formats import (
     ARCHIVES,
     COMPRESSED,
     NOT_CORPUS,
+    UNREAD_ADVICE,
     format_of,
     has_corpus_name,
     is_plain,
     kind_of_name,
+    unread_documents,
     without_companions,
 )
 from tfrecord_prep.sources.own_output import saved_dataset_files, without_output
+from tfrecord_prep.sources.ranges import name_files
 from tfrecord_prep.sources.unpacked import unpacked_archives
+
+TO_SKIP = "To leave such files out, pass --on_error skip."
 
 
 def find_corpus(settings: CorpusSettings, output_dir: str, plain: bool = False) -> list[FileInfo]:
     if not settings.input and not settings.dataset_name:
         raise UserError("There is no text to read. Pass --input or --dataset_name.")
     Access.to(settings.input, settings.billing_project).bill_reads()
-    files = find_files(settings.input, output_dir, settings.split, plain)
+    skips = settings.on_error == "skip"
+    files = find_files(settings.input, output_dir, settings.split, plain, skips)
     if settings.dataset_name:
         from tfrecord_prep.sources.hub_dataset import find_dataset_files
 
@@ -39,18 +45,25 @@ def find_corpus(settings: CorpusSettings, output_dir: str, plain: bool = False) 
 
 
 def find_files(
-    paths: Sequence[str], output_dir: str, split: str = "train", plain: bool = False
+    paths: Sequence[str],
+    output_dir: str,
+    split: str = "train",
+    plain: bool = False,
+    skips: bool = False,
 ) -> list[FileInfo]:
     """List the corpus files in path order, each once. A walk passes over `output_dir`.
 
     With `plain`, it also passes over documents and archives that are not asked for by name.
+    A document that it cannot read is an error, unless the user `skips` bad records.
     """
     found: list[FileInfo] = []
     for given in paths:
         path = storage.absolute(given)
         named = storage.stat(path)
         found += (
-            [named] if named else _search(given, path, storage.absolute(output_dir), split, plain)
+            [named]
+            if named
+            else _search(given, path, storage.absolute(output_dir), split, plain, skips)
         )
     by_target: dict[str, FileInfo] = {}
     for file in sorted(found, key=lambda file: file.path):
@@ -60,7 +73,9 @@ def find_files(
     return sorted(by_target.values(), key=lambda file: file.path)
 
 
-def _search(given: str, path: str, output_dir: str, split: str, plain: bool) -> list[FileInfo]:
+def _search(
+    given: str, path: str, output_dir: str, split: str, plain: bool, skips: bool
+) -> list[FileInfo]:
     files, root = storage.list_files(path, recursive=True), path
     is_glob = not files and re.search(r"[*?\[]", path)
     if is_glob:
@@ -79,7 +94,10 @@ def _search(given: str, path: str, output_dir: str, split: str, plain: bool) -> 
     is_asked = {f.path for f in candidates if asked and asked.fullmatch(storage.basename(f.path))}
     kept = [f for f in candidates if f.path in is_asked or has_corpus_name(f.path, plain)]
     optional = {file.path for file in kept if not is_plain(file.path)} - is_asked
-    passed_over = _passed_over(kept, optional, given)
+    unread = set(unread_documents([file.path for file in candidates])) - is_asked
+    if unread and not (plain or skips):
+        raise UserError(f"{name_files(unread)}: {UNREAD_ADVICE}. {TO_SKIP}")
+    passed_over = _passed_over(kept, optional, given, skips)
     names = set(without_companions([file.path for file in kept if file.path not in passed_over]))
     kept = [file for file in kept if file.path in names]
     kinds = Counter(kind_of_name(file.path) for file in set(files).difference(kept))
@@ -95,8 +113,8 @@ def _search(given: str, path: str, output_dir: str, split: str, plain: bool) -> 
     return kept
 
 
-def _passed_over(files: list[FileInfo], optional: set[str], given: str) -> set[str]:
-    """Beside other text, a walk leaves out what it cannot read, and archives that are unpacked."""
+def _passed_over(files: list[FileInfo], optional: set[str], given: str, skips: bool) -> set[str]:
+    """A walk leaves out archives that are unpacked, and on request what needs the extra."""
     archives = [f for f in files if f.path in optional and format_of(f.path) in ARCHIVES]
     unpacked = unpacked_archives(archives, files)
     for path in sorted(unpacked):
@@ -104,12 +122,13 @@ def _passed_over(files: list[FileInfo], optional: set[str], given: str) -> set[s
     documents = optional.difference(archive.path for archive in archives)
     if not documents or len(documents) == len(files) or find_spec("resiliparse"):
         return unpacked
-    log.warning(
-        "%s: %s can be read only with the [documents] extra. To read them: pip install "
-        "'.[documents]' in tpu-mlm's checkout.",
-        given,
-        counted(len(documents), "file"),
+    problem = (
+        f"{given}: {counted(len(documents), 'file')}, such as {min(documents)}, can be read only "
+        "with the [documents] extra: pip install '.[documents]' in tpu-mlm's checkout."
     )
+    if not skips:
+        raise UserError(f"{problem} {TO_SKIP}")
+    log.warning("%s", problem)
     return unpacked | documents
 
 

@@ -20,6 +20,12 @@ FORMATS = {
     **dict.fromkeys((".zip", ".epub"), "zip"),
     **dict.fromkeys((".tar", ".tgz", ".tbz2", ".txz"), "tar"),
 }
+# Documents and archives that have no reader, or whose reader a walk does not try.
+UNREAD = (
+    *(".doc", ".docm", ".odt", ".rtf", ".pages", ".wpd", ".ppt", ".pptx", ".odp", ".mht", ".mhtml"),
+    *(".mobi", ".azw3", ".fb2", ".djvu", ".chm", ".xps", ".eml", ".msg", ".mbox", ".7z", ".rar"),
+)
+UNREAD_ADVICE = "this kind of file is not read. Save it as DOCX, PDF or text, or unpack it"
 PLAIN = ("text", "json", "csv", "parquet", "arrow")  # Text and tables, which need no extraction.
 ARCHIVES = ("zip", "tar")
 # How many times as long a byte takes to read as one of JSON Lines does, roughly.
@@ -53,6 +59,13 @@ def has_corpus_name(path: str, plain: bool = False) -> bool:
         return is_bare or format_of(path) in PLAIN
     is_known = format_of(path) or is_bare or WIKIEXTRACTOR.fullmatch(basename(path))
     return bool(is_known) and not WORD_LISTS.search(path)
+
+
+def unread_documents(paths: Sequence[str]) -> list[str]:
+    """Those that cannot be read, unless a converted copy of the same name lies beside them."""
+    unread = [path for path in paths if extension(path) in UNREAD]
+    stems = {os.path.splitext(path)[0] for path in paths if unread and has_corpus_name(path)}
+    return [path for path in unread if os.path.splitext(path)[0] not in stems]
 
 
 def kind_of_name(path: str) -> str:

@@ -65,10 +65,11 @@ class BadRecord:
 
 
 class Unread(NamedTuple):
-    """A sound record that has no text to give, such as a scanned PDF."""
+    """A sound record that has no text to give, such as a picture in a web archive."""
 
     reason: str
     path: str = ""
+    loss: str = ""  # If a reader would see text there: what is lost, and the fix. It stops a job.
 
 
 Record = str | Document | BadRecord | Unread

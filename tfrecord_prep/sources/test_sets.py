@@ -28,7 +28,7 @@ def read_test_sets(paths: Sequence[str], corpus: ReadSettings, own_folder: str) 
         document="file",
     )
     room = MOST_CHARACTERS
-    for file in find_files(paths, own_folder, "test"):
+    for file in find_files(paths, own_folder, "test", skips=corpus.on_error == "skip"):
         room_before = room
         # A .tsv's rows may be uneven, as CoNLL's are, so its lines are taken whole.
         is_tabbed = extension(file.path) in (".tsv", ".tab")

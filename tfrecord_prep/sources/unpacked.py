@@ -1,9 +1,8 @@
 """Archives that lie beside their own files, as a download often does once it is unpacked."""
 
-import contextlib
-import itertools
 import tarfile
 import zipfile
+from collections.abc import Iterator
 
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
@@ -13,39 +12,38 @@ from tfrecord_prep.sources.formats import ABOUT_THE_DATA, has_corpus_name
 from tfrecord_prep.sources.ranges import FileRange
 from tfrecord_prep.sources.stream import Source
 
-MOST_ARCHIVES, ENTRIES, TAR_BYTES = 100, 50, 64 << 20
+MOST_ARCHIVES = 100
+ERRORS = (UserError, EOFError, ValueError, zipfile.BadZipFile, tarfile.TarError, *DAMAGE)
 
 
 def unpacked_archives(archives: list[FileInfo], files: list[FileInfo]) -> set[str]:
-    """Judged by the names and sizes of an archive's first files."""
+    """Judged by the names and sizes of all of an archive's files."""
     packed = set(archives)
     loose = {(storage.basename(f.path), f.size) for f in files if f not in packed}
-    found = set()
-    for archive in archives[:MOST_ARCHIVES] if loose else ():
-        first = [(storage.basename(name), size) for name, size in _first_entries(archive)]
-        first = [
-            (name, size)
-            for name, size in first
-            if has_corpus_name(name) and name[0] != "." and not ABOUT_THE_DATA.fullmatch(name)
-        ]
-        if first and loose.issuperset(first):
-            found.add(archive.path)
-    return found
+    return {own.path for own in archives[:MOST_ARCHIVES] if loose and _is_among(own, loose)}
 
 
-def _first_entries(file: FileInfo) -> list[tuple[str, int]]:
-    """It is for the archive's reader to say what is wrong with it."""
-    entries = []
-    errors = (UserError, EOFError, ValueError, zipfile.BadZipFile, tarfile.TarError, *DAMAGE)
-    with (
-        contextlib.suppress(*errors),
-        Source(FileRange(file, 0, file.size), None, lambda _: None) as source,
-    ):
+def _is_among(archive: FileInfo, loose: set[tuple[str, int]]) -> bool:
+    """It stops at the first file that is not there, so most archives are hardly read."""
+    has_text = False
+    try:
+        for path, size in _entries(archive):
+            name = storage.basename(path)
+            if has_corpus_name(name) and name[0] != "." and not ABOUT_THE_DATA.fullmatch(name):
+                if (name, size) not in loose:
+                    return False
+                has_text = True
+    except ERRORS:  # It is for the archive's reader to say what is wrong with it.
+        return False
+    return has_text
+
+
+def _entries(file: FileInfo) -> Iterator[tuple[str, int]]:
+    with Source(FileRange(file, 0, file.size), None, lambda _: None) as source:
         if source.binary_format == "zip":
-            return [(e.filename, e.file_size) for e in zipfile.ZipFile(source.file).infolist()]
+            yield from ((e.filename, e.file_size) for e in zipfile.ZipFile(source.file).infolist())
+            return
         with tarfile.TarFile(fileobj=source.unpacked()) as archive:
-            for entry in itertools.islice(archive, ENTRIES):
-                entries.append((entry.name, entry.size))
-                if entry.offset + entry.size > TAR_BYTES:
-                    break
-    return entries
+            for entry in archive:
+                source.allowance.take(entry.size)
+                yield entry.name, entry.size

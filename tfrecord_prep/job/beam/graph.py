@@ -13,7 +13,7 @@ from apache_beam.metrics import Metrics
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import StorageError, UserError
 from tfrecord_prep.cleaning import repeated_lines, screen
-from tfrecord_prep.job import passes
+from tfrecord_prep.job import passes, sides
 from tfrecord_prep.job.owner import check_owner
 from tfrecord_prep.job.plan import DONE, ERROR, LINES, SPLITS, VERDICTS, Job
 from tfrecord_prep.job.reports import write_manifests
@@ -31,7 +31,11 @@ class _Joined(TypedDict):
 
 
 def build(
-    pipeline: beam.Pipeline, job: Job, find_duplicates: bool, find_lines: bool = False
+    pipeline: beam.Pipeline,
+    job: Job,
+    find_duplicates: bool,
+    find_lines: bool = False,
+    find_sides: bool = False,
 ) -> None:
     start = pipeline | "Start" >> beam.Create([None])
     if find_lines:
@@ -48,7 +52,8 @@ def build(
             | "Gather lines" >> beam.combiners.ToList()
             | "Store repeated lines" >> beam.Map(_store_lines, job)
         )
-    units = start | "List unfinished units" >> beam.FlatMap(_unfinished_units, job)
+    listed = _all_units if find_sides else _unfinished_units
+    units = start | "List unfinished units" >> beam.FlatMap(listed, job)
     if find_duplicates:
         copies = (
             start
@@ -62,6 +67,15 @@ def build(
             {"unit": units | "Key units" >> beam.Map(_keyed), "copies": copies}
             | "Group by unit" >> beam.CoGroupByKey()
             | "Store drop lists" >> beam.FlatMap(_store_drops, job)
+        )
+    if find_sides:
+        units = (
+            units
+            | "Spread for sketching" >> beam.Reshuffle()
+            | "Sketch documents" >> beam.Map(_sketch, job)
+            | "Wait for sketches" >> beam.combiners.Count.Globally()
+            | "Keep copies on one side" >> beam.Map(_decide_sides, job)
+            | "List units to write" >> beam.FlatMap(_unfinished_units, job)
         )
     _ = (
         units
@@ -118,6 +132,19 @@ def _judge(unit: Unit, job: Job) -> Iterator[tuple[screen.Key, bytes]]:
     if not _stopped(job):
         with _ONE_UNIT_AT_A_TIME, _noting_errors(job, unit.index):
             yield from passes.judge(unit, job)
+
+
+def _sketch(unit: Unit, job: Job) -> int:
+    if not _stopped(job):
+        with _ONE_UNIT_AT_A_TIME, _noting_errors(job, unit.index):
+            sides.sketch(unit, job)
+    return unit.index
+
+
+def _decide_sides(_: int, job: Job) -> None:
+    if not _stopped(job):
+        with _noting_errors(job, job.unit_count):
+            sides.decide(job)
 
 
 def _store_lines(sums: list[tuple[int, bytes]], job: Job) -> None:

@@ -16,7 +16,7 @@ from tfrecord_prep.base.logs import Progress, log
 from tfrecord_prep.job.beam import dataflow, graph, local
 from tfrecord_prep.job.beam.options import is_local, local_workers, pipeline_options
 from tfrecord_prep.job.owner import take_over
-from tfrecord_prep.job.plan import DONE, LINES, VERDICTS, Job
+from tfrecord_prep.job.plan import DONE, LINES, MOVED, VERDICTS, Job
 from tfrecord_prep.settings import PrepareConfig
 
 
@@ -39,12 +39,15 @@ def run_job(job: Job, config: PrepareConfig) -> dict[str, int] | None:
             pipeline = beam.Pipeline(runner, options)
         except ValueError as error:
             raise UserError(f"Beam refuses its options. {' '.join(str(error).split())}") from None
+        find_sides = job.compares_sides and not storage.exists(job.path(".work", MOVED))
+        needing_verdicts = set(range(job.unit_count)) if find_sides else unfinished
         graph.build(
             pipeline,
             job,
             find_duplicates=job.rules.finds_copies
-            and not unfinished <= set(job.units_with(VERDICTS)),
+            and not needing_verdicts <= set(job.units_with(VERDICTS)),
             find_lines=job.rules.clean and not storage.exists(job.path(".work", LINES)),
+            find_sides=find_sides,
         )
         try:
             with _progress(job, len(done)), stops:

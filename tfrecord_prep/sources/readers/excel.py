@@ -3,10 +3,17 @@
 import csv
 import dataclasses
 import io
+import zipfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineWorkbook,
+    PasswordError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.settings import ReadSettings
@@ -18,9 +25,11 @@ from tfrecord_prep.sources.readers.whole_file import parse_file
 from tfrecord_prep.sources.stream import Source
 
 TOO_WIDE = "a sheet spans over 100 million cells, which is the limit. Delete its stray cells"
+LOCKED = "it is locked by a password. Save it without one"
+ODS_MANIFEST = "META-INF/manifest.xml"
 # By the name of a stream in Office's old container.
 OTHER_FILES = {
-    "EncryptedPackage": "it is locked by a password. Save it without one",
+    "EncryptedPackage": LOCKED,
     "WordDocument": "it is in Word's old format. Save it as .docx",
 }
 
@@ -60,11 +69,19 @@ def parse(content: bytes) -> list[Sheet]:
     """Return the sheets that hold anything."""
     if content.startswith(b"PK"):
         check_unpacked_size(content)
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if ODS_MANIFEST in archive.namelist() and b"encryption-data" in archive.read(
+                ODS_MANIFEST
+            ):
+                raise NotParsed(LOCKED)
     elif "Workbook".encode("utf-16-le") not in content:
         for stream, problem in OTHER_FILES.items():
             if stream.encode("utf-16-le") in content:
                 raise NotParsed(problem)
-    workbook, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+    try:
+        workbook, sheets = CalamineWorkbook.from_filelike(io.BytesIO(content)), []
+    except PasswordError:
+        raise NotParsed(LOCKED) from None
     for about in workbook.sheets_metadata:
         if about.typ == SheetTypeEnum.WorkSheet:
             try:

@@ -1,17 +1,16 @@
-"""The main text of a web page, by Resiliparse."""
+"""Web pages: their bytes are decoded here, and `html_text` finds their text."""
 
 import codecs
 import io
 import re
 from collections.abc import Iterator
 
-from resiliparse.extract.html2text import extract_plain_text
 from resiliparse.parse.encoding import map_encoding_to_html5
-from resiliparse.parse.html import HTMLTree
 
 from tfrecord_prep.settings import ReadSettings
 from tfrecord_prep.sources.isolation import NotParsed, isolated
 from tfrecord_prep.sources.ranges import MAX_RECORD_BYTES, TOO_LARGE, BadRecord, Document, Record
+from tfrecord_prep.sources.readers.html_text import main_text
 from tfrecord_prep.sources.stream import Source
 
 SECONDS_A_MEGABYTE = 1.0
@@ -19,14 +18,6 @@ DECLARED = re.compile(r"(?i)<(?:meta[^<>]*charset|\?xml[^<>]*encoding)\s*=\s*[\"
 # Pages give these names to the larger sets, as browsers know.
 SUPERSETS = {"gbk": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949", "iso8859-11": "cp874"}
 TAG = re.compile(r"(?i)</(p|div|a|span|b|i|em|strong|li|td|h[1-6]|body)>|<(br|p|img)\b[^<>]*>")
-# The library drops an element with a word such as "search" in its id. A section's id is its title.
-SECTION_ID = re.compile(r'(<section|<div class="section") id="[^"<>]*"')
-MAIN = "main:not([hidden]), [role=main]"
-NAVIGATION = [
-    *("nav", "[role=navigation]", "[role=search]", "[role=banner]", "[role=contentinfo]"),
-    *(".navheader", ".navfooter", ".docnav", ".toc", ".toctree-wrapper", ".headerlink"),
-    *(".indextable", ".genindex-jumpbox", ".modindex-jumpbox"),
-]
 
 
 def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
@@ -76,17 +67,3 @@ def _text_of(page: str) -> str | BadRecord:
         return isolated(main_text, page.encode(), "a web page", SECONDS_A_MEGABYTE)
     except NotParsed as problem:
         return BadRecord(0, str(problem))
-
-
-def main_text(page: bytes) -> str:
-    tree = HTMLTree.parse(SECTION_ID.sub(r"\1", page.decode()))
-    if (body := tree.body) is None:
-        return ""
-    marked = body.query_selector_all(MAIN)
-    if len(marked) == 1 and (marked[0].text or "").strip():
-        body.replace_children(marked[0])
-    text = extract_plain_text(
-        tree, main_content=True, list_bullets=False, alt_texts=False, skip_elements=NAVIGATION
-    )
-    lines = "\n".join(line.rstrip() for line in text.split("\n"))
-    return re.sub(r"\n{3,}", "\n\n", lines).strip()

@@ -8,13 +8,15 @@ from tfrecord_prep.base.errors import StorageError
 from tfrecord_prep.settings import ReadSettings
 from tfrecord_prep.sources.formats import (
     NOT_CORPUS,
+    UNREAD_ADVICE,
     has_corpus_name,
     kind_of_name,
+    unread_documents,
     without_companions,
 )
 from tfrecord_prep.sources.own_output import is_output
-from tfrecord_prep.sources.ranges import Record
-from tfrecord_prep.sources.readers.dispatch import placed, read_records
+from tfrecord_prep.sources.ranges import BadRecord, Record
+from tfrecord_prep.sources.readers.dispatch import placed, read_as, read_records
 from tfrecord_prep.sources.stream import BLOCK_BYTES, Source
 
 IN_MEMORY_BYTES = 32 << 20
@@ -40,11 +42,17 @@ def chosen(names: list[str], source: Source) -> set[str]:
     return set(kept)
 
 
+def refusals(names: list[str], source: Source) -> Iterator[BadRecord]:
+    for name in unread_documents([name for name in names if not NOT_CORPUS.search(name)]):
+        yield BadRecord(0, UNREAD_ADVICE, path=f"{source.path}/{name}")
+
+
 def read_member(
     source: Source,
     name: str,
     blocks: Iterator[bytes],
     settings: ReadSettings,
+    is_page: bool = False,
 ) -> Iterator[Record]:
     with scratch_copy(blocks, source) as copy:
         member = source.inner(name, copy, settings.encoding)
@@ -53,7 +61,10 @@ def read_member(
             if member.compressed:  # Or packing a file twice would get round the limit.
                 for _ in counted_blocks(member):
                     pass
-            yield from placed(read_records(member, settings), member.path)
+            if is_page and settings.markup != "keep":
+                yield from placed(read_as("html", member, settings), member.path)
+            else:
+                yield from placed(read_records(member, settings), member.path)
 
 
 def counted_blocks(source: Source) -> Iterator[bytes]:

@@ -1,12 +1,23 @@
-"""What Word's and Excel's files share: most are zip archives of XML."""
+"""What Word's files, workbooks and EPUBs share: most are zip archives of XML."""
 
 import io
 import zipfile
+from xml.etree import ElementTree
 
 from tfrecord_prep.sources.allowance import ALWAYS_ALLOWED, MOST_EXPANSION
 from tfrecord_prep.sources.isolation import NotParsed
 
 LARGEST_UNPACKED = 1 << 30
+
+
+def parse_xml(content: bytes) -> ElementTree.Element:
+    """Tags and attributes lose their namespaces."""
+    root = ElementTree.fromstring(content)
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+        if element.attrib:
+            element.attrib = {name.rpartition("}")[2]: value for name, value in element.items()}
+    return root
 
 
 def check_unpacked_size(content: bytes) -> None:

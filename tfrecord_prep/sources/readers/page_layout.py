@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tfrecord_prep.base.scripts import UNSPACED
+from tfrecord_prep.sources.readers import raised
 
 FEWEST_PAGES = 3  # On which a line must stand to be a running head.
 NEIGHBOURS = 8  # Lines on each side, which show how wide the column is.
 WIDER_GAP = 1.15
+LARGEST_HEAD = 1.25  # In heights of a usual line.
 FIRST_WORD = re.compile(rf"[{UNSPACED}]{{1,4}}|[^\s{UNSPACED}]+")
 JOINT = re.compile(rf"[{UNSPACED}\u3000-\u303f\uff00-\uffef]{{2}}")
-BULLET = re.compile(r"[•◦▪‣●○■\uf0b7\uf0a7]|(\d{1,2}[.)]|[-–*]) ")
+BULLET = re.compile(r"[•◦▪‣●○■➢❖◆]|(\d{1,2}[.)]|[-–*]) ")
 PAGE_NUMBER = re.compile(r"[-– ]*(\d{1,4}|[ivx]{1,5})( ?/ ?\d+)?[-– ]*")
 SENTENCE_END = re.compile(r"[.!?:。！？؟।][\"'”’)]?$")
-RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff\ufb1d-\ufdff\ufe70-\ufeff]")
 LEADER = re.compile(r"(?: ?\.){8,} ?")  # The dots of a table of contents.
 WORD = re.compile(r"\w+(?:-\w+)*")
 
@@ -32,8 +33,6 @@ class Line(NamedTuple):
 
 def paragraphs(pages: list[list[Line]]) -> Iterator[str]:
     lines = [line for page in _without_margins(list(map(_whole_lines, pages))) for line in page]
-    if 2 * sum(bool(RIGHT_TO_LEFT.search(line.text)) for line in lines) > len(lines):
-        lines = [line._replace(left=-line.right, right=-line.left) for line in lines]
     words = set(WORD.findall(" ".join(line.text for line in lines).lower()))
     pitch = _usual_pitch(lines)
     parts: list[str] = []
@@ -61,7 +60,15 @@ def _whole_lines(page: list[Line]) -> list[Line]:
             and abs(last.bottom - line.bottom) < height / 2
             and -1 < line.left - last.right < height
         ):
-            text = last.text + " " * (line.left - last.right > height / 6) + line.text
+            if line.left - last.right > height / 6:
+                text = f"{last.text} {line.text}"
+            elif line.bottom - last.bottom > height / 8:
+                first, space, rest = line.text.partition(" ")
+                text = raised.spell_out(
+                    last.text + raised.UP + first + raised.UP_END + space + rest
+                )
+            else:
+                text = last.text + " " * (last.text[-1] + line.text[0]).isdigit() + line.text
             lines[-1] = Line(text, last.left, line.right, min(last.bottom, line.bottom), height)
         else:
             lines.append(line)
@@ -76,20 +83,32 @@ def _without_margins(pages: list[list[Line]]) -> list[list[Line]]:
 
     outer = [_outermost(page) for page in pages]
     counts = Counter(key(line) for lines in outer for line in lines)
+    same = Counter(line.text for lines in outer for line in lines)
     least = max(min(FEWEST_PAGES, len(pages)), 2)
-    margins = [
-        {
-            line
-            for line in lines
-            if PAGE_NUMBER.fullmatch(line.text)
-            or (counts[key(line)] >= least and not SENTENCE_END.search(line.text))
-        }
-        for lines in outer
-    ]
+    usual = statistics.median([line.height for page in pages for line in page] or [0])
+    # A number is the page's if it rises with the pages. A year on a title page does not.
+    numbered = [(n, line) for n, lines in enumerate(outer, 1) for line in lines]
+    offsets = Counter(_offset(line, number) for number, line in numbered)
+    margins: list[set[Line]] = [set() for _ in pages]
+    for number, line in numbered:
+        if PAGE_NUMBER.fullmatch(line.text):
+            offset = _offset(line, number)
+            is_margin = offset in (0, None) or offsets[offset] > 1
+        else:  # "Chapter 2" is larger than the text, and a running head is not.
+            is_small = line.height <= LARGEST_HEAD * usual
+            repeats = counts[key(line)] >= least and not SENTENCE_END.search(line.text)
+            is_margin = repeats and (is_small or same[line.text] >= least)
+        if is_margin:
+            margins[number - 1].add(line)
     return [
         [line for line in page if line not in margin]
         for page, margin in zip(pages, margins, strict=True)
     ]
+
+
+def _offset(line: Line, page: int) -> int | None:
+    digits = re.search(r"\d{1,4}", line.text) if PAGE_NUMBER.fullmatch(line.text) else None
+    return int(digits[0]) - page if digits else None
 
 
 def _outermost(page: list[Line]) -> list[Line]:

@@ -44,8 +44,12 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
     # Listing a packed archive means unpacking it, so a large one's files are judged one by one.
     wanted = None
     if not source.compressed or source.file_range.file.size <= LARGEST_LISTED:
-        wanted = members.chosen([name for _, _, name in _files(source, is_counted=True)], source)
+        names = [name for _, _, name in _files(source, is_counted=True)]
+        wanted = members.chosen(names, source)
+        yield from members.refusals(names, source)
     for archive, entry, name in _files(source, is_counted=wanted is None):
+        if wanted is None:
+            yield from members.refusals([name], source)
         if name in (members.chosen([name], source) if wanted is None else wanted):
             opening = functools.partial(archive.extractfile, entry)
             blocks = members.blocks_of(source, opening, *DAMAGE)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import io
+import re
 from collections.abc import Iterator
 from typing import BinaryIO, cast
 
@@ -17,7 +18,7 @@ from tfrecord_prep.sources.ranges import (
     Unread,
 )
 from tfrecord_prep.sources.readers import html
-from tfrecord_prep.sources.readers.dispatch import read_as
+from tfrecord_prep.sources.readers.dispatch import HTML_PAGE, read_as
 from tfrecord_prep.sources.readers.groups import group_of
 from tfrecord_prep.sources.stream import NotText, Source
 
@@ -26,10 +27,18 @@ KINDS = {
     "text/html": "html",
     "application/xhtml+xml": "html",
     "text/plain": "text",
+    "text/markdown": "text",
     "application/pdf": "pdf",
     "application/vnd.openxmlformats-officedocument.wordprocessingml.document": "docx",
 }
 END = b"\r\n\r\n"
+# With these the server does not say what it sends, so the first bytes do.
+UNTYPED = ("", "application/octet-stream", "binary/octet-stream", "application/download")
+KINDS |= dict.fromkeys(UNTYPED, "untyped") | {"application/x-pdf": "pdf"}
+WHOLE_PAGE = (200, 203)  # Statuses.
+BODY = re.compile(rb"\r?\n\r?\n")
+CHUNK = re.compile(rb"[0-9A-Fa-f]+[ \t]*(;[^\r\n]*)?\r?\n")
+PLAINLY_TEXT = re.compile(rb"%PDF-|PK\x03\x04|\xff\xfe|[^\0-\x08\x0e-\x1a\x1c-\x1f]*\Z")
 
 
 class _Watched:
@@ -62,12 +71,14 @@ def read(source: Source, settings: ReadSettings) -> Iterator[Record]:
         # wget stores its own log and arguments as resources.
         if entry.record_type not in WITH_CONTENT or url.startswith(("metadata:", "dns:")):
             continue
-        record = BadRecord(0, TOO_LARGE) if block is None else _page(entry, block, source, settings)
-        if isinstance(record, BadRecord):
-            record = dataclasses.replace(record, number=number, counted_in="record")
-        elif isinstance(record, str) and source.split_by:
-            record = Document(record, group_of({"url": url}, source.split_by))
-        yield record
+        for record in _records(entry, block, source, settings):
+            if isinstance(record, BadRecord):
+                record = dataclasses.replace(record, number=number, counted_in="record")
+            elif isinstance(record, Unread) and record.loss:
+                record = record._replace(path=f"{source.path}, record {number}")
+            elif isinstance(record, str) and source.split_by:
+                record = Document(record, group_of({"url": url}, source.split_by))
+            yield record
 
 
 def _entries(source: Source) -> Iterator[tuple[WarcRecord, bytes | None]]:
@@ -92,42 +103,69 @@ def _entries(source: Source) -> Iterator[tuple[WarcRecord, bytes | None]]:
                 raise stream.error
 
 
-def _page(entry: WarcRecord, block: bytes, source: Source, settings: ReadSettings) -> Record:
+def _records(
+    entry: WarcRecord, block: bytes | None, source: Source, settings: ReadSettings
+) -> list[Record]:
+    if block is None:
+        return [BadRecord(0, TOO_LARGE)]
+    if "WARC-Segment-Number" in entry.headers:
+        return [BadRecord(0, "it is one segment of a response, and segments are not joined")]
     media, _, parameters = (entry.headers.get("Content-Type") or "").lower().partition(";")
     charset = parameters.partition("charset=")[2].strip('" ') or None
     if media == "application/http":
         try:
-            entry.set_bytes_content(block)
+            entry.set_bytes_content(_with_true_headers(block))
             entry.parse_http(auto_decode="all", quirks_mode=True)
-            media, charset = (entry.http_content_type or "").lower(), entry.http_charset
-            if entry.http_headers.status_code != 200:
-                return Unread("http_status")
+            media, charset = (entry.http_content_type or "").lower().strip(), entry.http_charset
+            if entry.http_headers.status_code not in WHOLE_PAGE:
+                return [Unread("http_status")]
             block = entry.reader.read(MAX_RECORD_BYTES + 1) if media in KINDS else b""
         except (OSError, ValueError):
-            return BadRecord(0, "the HTTP response is damaged")
-    kind = KINDS.get(media.strip())
-    if kind is None or (entry.headers.get("WARC-Target-URI") or "").rstrip(">").endswith(
-        "/robots.txt"
-    ):
-        return Unread("not_text")
+            return [BadRecord(0, "the HTTP response is damaged")]
+    kind, url = KINDS.get(media.strip()), entry.headers.get("WARC-Target-URI") or ""
+    if kind is None or url.rstrip(">").endswith("/robots.txt"):
+        return [Unread("not_text")]
     if len(block) > MAX_RECORD_BYTES:
-        return BadRecord(0, TOO_LARGE)
+        return [BadRecord(0, TOO_LARGE)]
+    return _served(kind, block, charset, source, settings)
+
+
+def _with_true_headers(response: bytes) -> bytes:
+    """Many crawlers store a body as their client decoded it, under its original headers."""
+    if not (gap := BODY.search(response)):
+        return response
+    head, body = response[: gap.start()], response[gap.end() : gap.end() + 256]
+    if CHUNK.match(body) and re.search(rb"(?im)^transfer-encoding:.*chunked", head):
+        body = CHUNK.sub(b"", body, count=1)
+    else:
+        head = re.sub(rb"(?i)\r?\ntransfer-encoding:[^\r\n]*", b"", head)
+    if PLAINLY_TEXT.match(body) and (len(body) > 64 or body.lstrip().startswith(b"<")):
+        head = re.sub(rb"(?i)\r?\ncontent-encoding:[^\r\n]*", b"", head)
+    return head + response[gap.start() :]
+
+
+def _served(
+    kind: str, body: bytes, charset: str | None, source: Source, settings: ReadSettings
+) -> list[Record]:
     encoding = html.browsers_name(charset or "") or settings.encoding
-    page = source.inner("page", io.BytesIO(block), encoding)
-    if kind in ("html", "text"):
-        page.note = lambda _: None
+    page = source.inner("page", io.BytesIO(body), encoding)
+    page.note = lambda _: None
     try:
         with page:
+            if page.binary_format == "zip" and kind == "untyped" and b"word/document.xml" in body:
+                kind = "docx"
             if kind in ("pdf", "docx") or page.binary_format == "pdf":
-                return next(read_as("docx" if kind == "docx" else "pdf", page, settings))
-            if page.binary_format:
-                return Unread("not_text")
+                return list(read_as("docx" if kind == "docx" else "pdf", page, settings))
+            if kind == "untyped" and HTML_PAGE.match(page.head[:4096]):
+                kind = "html"
+            if page.binary_format or kind == "untyped":
+                return [Unread("not_text")]
             if kind == "html" and settings.markup != "keep":
-                return html.read_page(page, settings, charset)
+                return [html.read_page(page, settings, charset)]
             if (content := page.content(MAX_RECORD_BYTES)) is None:
-                return BadRecord(0, TOO_LARGE)
-            return content.decode(page.encoding).lstrip("\ufeff").strip()
+                return [BadRecord(0, TOO_LARGE)]
+            return [content.decode(page.encoding).lstrip("\ufeff").strip()]
     except UnicodeDecodeError:
-        return BadRecord(0, page.not_decoded)
+        return [BadRecord(0, page.not_decoded)]
     except NotText:
-        return Unread("not_text")
+        return [Unread("not_text")]

@@ -11,7 +11,7 @@ from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.settings import ReadSettings
 from tfrecord_prep.sources.formats import format_of
 from tfrecord_prep.sources.ranges import BadRecord, Record
-from tfrecord_prep.sources.readers import members
+from tfrecord_prep.sources.readers import epub, members
 from tfrecord_prep.sources.readers.dispatch import read_as
 from tfrecord_prep.sources.stream import Source
 
@@ -54,11 +54,19 @@ def _members(archive: zipfile.ZipFile, source: Source, settings: ReadSettings) -
     source.allowance.check_depth(source.depth + 1)
     entries = [(members.tidy_name(e.filename), e) for e in archive.infolist() if not e.is_dir()]
     names = [name for name, _ in entries]
-    wanted = members.chosen(names, source)
-    entries = sorted((pair for pair in entries if pair[0] in wanted), key=lambda pair: pair[0])
+    is_book, encrypted = epub.CONTAINER in names and "mimetype" in names, set[str]()
+    if is_book:
+        with source.explaining_damage(*DAMAGE):
+            chapters, encrypted = epub.chapters(archive, source.path)
+        entries = [(members.tidy_name(name), archive.getinfo(name)) for name in chapters]
+    else:
+        wanted = members.chosen(names, source)
+        entries = sorted((pair for pair in entries if pair[0] in wanted), key=lambda pair: pair[0])
+        if not source.file_range.start:
+            yield from members.refusals(names, source)
     for _, entry in entries:  # zipfile never gives more of a member than its stated size.
         source.allowance.take(entry.file_size)
-    # Ranges share the members in the order of their names, which is that of a folder's files.
+    # Ranges share the members in the order of a book's chapters, or of a folder's files.
     packed, passed = sum(entry.compress_size + 1 for _, entry in entries), 0
     for name, entry in entries:
         offset, passed = (
@@ -71,6 +79,9 @@ def _members(archive: zipfile.ZipFile, source: Source, settings: ReadSettings) -
         if entry.flag_bits & LOCKED or entry.compress_type not in METHODS:
             problem = "locked by a password" if entry.flag_bits & LOCKED else "packed in a rare way"
             yield BadRecord(0, f"it is {problem}. Unpack it yourself", path=f"{source.path}/{name}")
+        elif entry.filename in encrypted:
+            problem = "it is locked by DRM. Use a copy of the book without it"
+            yield BadRecord(0, problem, path=f"{source.path}/{name}")
         else:
             blocks = members.blocks_of(source, functools.partial(archive.open, entry), *DAMAGE)
-            yield from members.read_member(source, name, blocks, settings)
+            yield from members.read_member(source, name, blocks, settings, is_page=is_book)

@@ -1,0 +1,18 @@
+"""Control codes that stand for a page's layout while it is turned into text."""
+
+from resiliparse.parse.html import DocumentNode, ElementNode, HTMLTree
+
+PARAGRAPH, LINE, BREAK, CELL = "\x01", "\x02", "\x03", "\x04"  # Only a BREAK adds to its like.
+VERBATIM, VERBATIM_END = "\x05", "\x06"
+LINK, LINK_END, HEADING, CONTENT = "\x12", "\x13", "\x14", "\x15"
+KEPT_SPACE, KEPT_TAB = "\x16", "\x17"
+
+
+def select(root: ElementNode | DocumentNode, selector: str) -> list[ElementNode]:
+    """Iterating over the library's own list takes quadratic time."""
+    return root.query_selector_all(selector).values()
+
+
+def surround(tree: HTMLTree, element: ElementNode, before: str, after: str) -> None:
+    element.insert_before(tree.document.create_text_node(before), element.first_child)
+    element.append_child(tree.document.create_text_node(after))
