@@ -1,15 +1,16 @@
 """Files to documents, with no job around the readers."""
 
+from tfrecord_prep.base.in_memory import FilePaths
 from tfrecord_prep.job.units import plan_units
 from tfrecord_prep.settings import CorpusSettings
-from tfrecord_prep.sources.discovery import find_files
+from tfrecord_prep.sources.discovery import find_corpus
 from tfrecord_prep.sources.documents import read_documents
 from tfrecord_prep.sources.ranges import ReadStats
 
 
 def read(path, unit_bytes=1 << 20, stats=None, **settings):
-    settings = CorpusSettings(**settings)
-    units = plan_units(find_files([str(path)], "/nowhere", settings.split), settings, unit_bytes)
+    settings = CorpusSettings(input=FilePaths([str(path)]), **settings)
+    units = plan_units(find_corpus(settings, "/nowhere"), settings, unit_bytes)
     ranges = [file_range for unit in units for file_range in unit]
     return [
         text

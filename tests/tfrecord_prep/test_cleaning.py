@@ -98,16 +98,43 @@ def test_junk_goes_by_reason_and_prose_stays_in_any_script():
     assert not any(find_faults([*PROSE.values(), *short]))
 
 
-def test_lines_that_many_documents_have_go_but_code_and_headings_stay():
+def test_headers_and_footers_go_but_code_and_headings_stay():
     bodies = [
         f"{a}\nNote\n{b}\nif x == 1:\n    return compute(x)\n{c}"
         for a, b, c in zip(*(essays(30, 20, s) for s in range(3)), strict=True)
     ]
     pages = ["Home\nShop\n\n" + body + "\n\n© Example Ltd" for body in bodies]
     assert sift(pages, clean=True)[0] == bodies
-    plain = list(zip(essays(30, 20), essays(30, 20, 1), strict=True))
-    interrupted = [f"{a}\n\nThis line is a paid advertisement.\n\n{b}" for a, b in plain]
-    assert sift(interrupted, clean=True)[0] == [f"{a}\n\n{b}" for a, b in plain]
+
+
+GOOD = [
+    "def tide(hour):\n" + "".join(f"    # step {n}\n    hour += {n}  #more\n" for n in range(9)),
+    "I write C# and F#. C# is fine, but F# is shorter than C#. See #12 #13 #14 #15.",
+    "a { color: #fff; border-color: #abc #def #abc #def }",
+    "“你……来了……”\n“嗯……”\n“我以为……你不会来了……”\n“路上……有点事……”\n“那就好……”",
+    "Well...\nI don't know...\nMaybe... maybe not...\nWe could wait for the next ferry, or...",
+    "".join(f"Customer service agent\n{a}\nMargaret Hamilton\nYes.\n" for a in essays(9, 2)),
+    "- Boil the water\n- Warm the pot\n- Add two spoons of tea\n- Wait five minutes",
+]
+
+
+def test_code_dialogue_chats_and_recipes_are_kept():
+    assert sift(GOOD, clean=True) == (GOOD, [None] * len(GOOD))
+
+
+def test_what_documents_share_as_content_stays():
+    lots, shared = random.Random(0), "No evidence of pneumothorax."
+    own = list(zip(*(essays(140, 12, seed) for seed in range(3)), strict=True))
+    stock = [f"Finding number {n} is normal." for n in range(12)]
+    for texts in (
+        [f"{a}\n\n{shared}\n\n{b}" for a, b, _ in own],
+        ["\n".join(lots.sample([*lines, shared], 4)) for lines in own],
+        [f"FINDINGS:\n{a}\nIMPRESSION:\n{shared}" for a, _, _ in own],
+        ["\n".join(lots.sample(stock, 5)) for _ in own],
+        [f"Alice\n{a}\nBob\n{b}\nAlice\n{c}" for a, b, c in own],
+        [f"import os\n# {a}\nif __name__ == '__main__':\n    main()" for a, _, _ in own],
+    ):
+        assert sift(texts, clean=True) == (texts, [None] * len(texts))
 
 
 @pytest.mark.parametrize("others", [5, 300])
@@ -136,6 +163,10 @@ NO_CONTACTS = [
     *("2024-03-15", "15.03.2024", "03/15/2024 10:30", "978-3-16-148410-0", "192.168.100.200"),
     *("1 000 000 000", "+3.14159265", "1914-1918", "10.1000/182", "100 200 300 400", "a@b", "@me"),
     *("0.1234567", "+12 000 000", "01.02.2003", "1234567890", "6.1.0-13", "x @ y.z"),
+    *("Smith (2019) 123-145", "Nature 521 (7553) 436-444", "(2020) 1123-1456", "(12) 987-1003"),
+    *("icon@2x.png", "logo@3x.webp", "photo@home.jpg", "getty@tty1.service", "x@self.weight"),
+    *("git@github.com:me/it.git", "me@host.org:/tmp", "mobile 2019-2020", "+2500000"),
+    *("ISBN 0140 449132", "part no. 200-555-1234"),
 ]
 
 

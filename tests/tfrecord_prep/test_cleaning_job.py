@@ -47,6 +47,7 @@ def site(tmp_path_factory):
     stages = dict.fromkeys(("clean", "dedup", "near_dedup", "redact", "save_dropped"), True)
     return folder / "text", stages | {
         "language": "en",
+        "on_error": "skip",
         "decontaminate": test,
         "validation_fraction": 0.2,
     }
@@ -80,7 +81,7 @@ def test_every_stage_counts_and_saves_what_it_drops_whatever_the_units(tmp_path,
         prepare(text, bpe, tmp_path / "b", **stages | {"decontaminate": essays(2, seed=5)})
 
 
-EACH_PASS = ["*.extracted", "repeated-lines", "*.verdicts", "*.done"]
+EACH_PASS = ["*.extracted", "repeated-lines", "*.verdicts", "*.sketches-*", "*.done"]
 
 
 @pytest.mark.parametrize(
@@ -106,19 +107,14 @@ def test_a_killed_job_with_every_stage_ends_as_an_unbroken_one(tmp_path, site, b
     assert files_of(tmp_path / "broken") == files_of(tmp_path / "whole")
 
 
-def test_a_leak_is_warned_of_and_near_dedup_ends_it(tmp_path, bpe, capsys):
+def test_versions_of_a_text_leak_neither_with_near_dedup_nor_without(tmp_path, bpe, capsys):
     texts, lots = essays(100, 80), random.Random(0)
-    versions = [near_copy(text, 0.85, lots) for text in texts for _ in range(2)]
-    for name, own, flags, is_leaky in [
-        ("distinct", texts, {}, False),
-        ("versions", texts + versions, {}, True),
-        ("mended", texts + versions, {"near_dedup": True}, False),
-    ]:
-        result = prepare(
-            own, bpe, tmp_path / name, max_length=128, validation_fraction=0.1, **flags
-        )
-        assert ("Validation leaks" in capsys.readouterr().err) == is_leaky
-        assert result["train"]["corpus"]["kept"] == (300 if is_leaky else 100)
+    texts += [near_copy(text, 0.85, lots) for text in texts for _ in range(2)]
+    for near_dedup in (False, True):
+        settings = {"max_length": 128, "validation_fraction": 0.1, "near_dedup": near_dedup}
+        result = prepare(texts, bpe, tmp_path / str(near_dedup), **settings)
+        assert result["validation"]["rows"] and "Validation leaks" not in capsys.readouterr().err
+        assert result["train"]["corpus"]["kept"] == (100 if near_dedup else 300)
 
 
 def test_a_small_corpus_has_validation_left_after_cleaning(tmp_path, bpe):

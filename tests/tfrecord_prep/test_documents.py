@@ -167,7 +167,7 @@ def test_records_with_no_text_are_counted_by_reason_with_a_warning(cli, tmp_path
     assert (code, account["read"], account["kept"]) == (0, 6, 1)
     assert account["bad_records"][0].startswith(f"{tmp_path}/text/c.zip/cut.pdf: ")
     for name in ("scan", "locked"):
-        assert f"warning: {tmp_path}/text/{name}.pdf: a PDF" in errors
+        assert f"warning: {tmp_path}/text/{name}.pdf: left out: the PDF" in errors
 
 
 def flipped(content, place):
@@ -250,7 +250,7 @@ REFUSED = {
     "bomb.docx": (lambda: zipped({"word/document.xml": HUGE}), "unpacks to over 64 MiB"),
     "far.xlsx": (lambda: workbook({"one": ROWS}, ["XFD1048576"]), "which is the limit"),
     "bomb.pdf": (pdf_bomb, "which is the limit"),
-    "nested.html": (lambda: "<div>" * 50_000 + "Deep", "takes over 2 s"),
+    "nested.html": (lambda: "<div>" * 100_000 + "Deep", "takes over 2 s"),
     "huge.html.gz": (lambda: gzip.compress(HUGE, 1), "over 64 MiB"),
     "huge.warc.gz": (lambda: warc([(URL, "wet", HUGE)], True), "record 2: the record is over 64"),
     "western.html": (lambda: page().encode("cp1252"), "not UTF-8.*--encoding"),
@@ -302,7 +302,7 @@ def test_a_folder_is_read_without_what_repeats_or_describes_it(tmp_path, capsys)
     assert read(tmp_path / "site/_sources") == read(tmp_path / "site/**/*.txt") == ["On a page."]
 
 
-def test_without_the_extra_a_named_document_is_refused_and_a_stray_one_warned_of(
+def test_without_the_extra_a_document_is_refused_unless_it_may_be_skipped(
     tmp_path, monkeypatch, capsys
 ):
     monkeypatch.setitem(sys.modules, "pypdfium2", None)
@@ -311,7 +311,10 @@ def test_without_the_extra_a_named_document_is_refused_and_a_stray_one_warned_of
     write(tmp_path / "a.txt", "Plain.")
     with pytest.raises(UserError, match=r"a.pdf needs pypdfium2.*\[documents\]"):
         read(write(tmp_path / "a.pdf", pdf()))
-    assert read(tmp_path) == ["Plain."] and "[documents]" in capsys.readouterr().err
+    with pytest.raises(UserError, match=r"a.pdf.*\[documents\].*--on_error skip"):
+        read(tmp_path)
+    assert read(tmp_path, on_error="skip") == ["Plain."]
+    assert "[documents]" in capsys.readouterr().err
 
 
 def test_a_job_from_before_documents_were_read_goes_on_as_it_began(tmp_path, bpe):

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from tfrecord_prep.cleaning.shingles import is_among
-from tfrecord_prep.cleaning.sketches import MOST_HOLDERS, Sketches, find_repeaters
+from tfrecord_prep.cleaning.sketches import MOST_HOLDERS, Sketches, find_repeaters, first_sightings
 
 Corpus = Callable[[], Iterable[Sketches]]  # It is gone through several times, in one order.
 LARGEST_FAMILY, LARGEST_SHARE = MOST_HOLDERS // 2, 1 / 3  # A larger one is trained on.
@@ -82,9 +82,7 @@ def _gathered(
     lot, size, seen = list[Sketches](), 0, set[int]()
     for part in corpus():
         chosen = choose(part).copy()
-        for number in np.flatnonzero(chosen).tolist():
-            chosen[number] = (key := int(part.keys[number])) not in seen
-            seen.add(key)
+        chosen[chosen.copy()] = first_sightings(part.keys[chosen], seen)
         lot.append(part.where(chosen))
         if (size := size + len(lot[-1].hashes)) >= HASHES_AT_ONCE:
             yield Sketches.joined(lot)

@@ -22,7 +22,8 @@ FEWEST, SHARE, ENOUGH = 10, 0.02, 100
 RAREST = 100_000  # One document in so many. It bounds the list that every worker holds.
 EVERYWHERE = 0.2
 CODE = re.compile(
-    r"^(>>> |\.\.\. |\$ |#include|(import|from \S+ import|return|package|using) |\s+(#|//|return\b))"
+    r"^(>>> |\.\.\. |\$ |#include|(import|from \S+ import|return|package|using) )"
+    r"|^\s+(#|//|return\b)"
     r"|\w\(|[{}]|\w ?= ?\S|;\s*$|^\s+(pass|break|continue|raise)\b|^\s*(end|fi|done|esac)\s*$"
 )
 LABEL_ENDS = (":", "：")

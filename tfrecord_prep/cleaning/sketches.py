@@ -16,7 +16,7 @@ from tfrecord_prep.cleaning.shingles import Hashes, Indices, shingles
 RUN, SAMPLED, RAREST = 5, 64, 16  # About 64 runs of a document are kept, or else one in 16.
 ALL, HALF_WORD = 1 << 32, np.uint64(32)
 SHARE, FEWEST_SHARED = 0.6, 4
-PASSAGE_SHARE, PASSAGE_RUNS = 1 / 3, 500  # Two versions of a book are cut into blocks differently.
+PASSAGE_SHARE, PASSAGE_RUNS = 1 / 4, 300  # Two versions of a book are cut into blocks differently.
 MOST_HOLDERS = 256  # A run that more documents have is a stock phrase, and is credited to so many.
 FILTER_BITS, PAIRS_AT_ONCE = 24, 1 << 22
 
@@ -69,7 +69,10 @@ class Sketches(NamedTuple):
 
 
 def find_repeaters(wanted: Sketches, corpus: Iterable[Sketches]) -> Iterator[tuple[int, list[int]]]:
-    """Yield the key of each wanted document that others repeat, with the keys of those."""
+    """Yield the key of each wanted document that others repeat, with the keys of those.
+
+    A document that is in the corpus repeats itself.
+    """
     runs, slots = np.unique(wanted.hashes, return_inverse=True)
     holders, totals, others = _holders(runs, corpus)
     starts = np.append(0, np.cumsum(credited := np.minimum(totals, MOST_HOLDERS)))
@@ -93,8 +96,6 @@ def find_repeaters(wanted: Sketches, corpus: Iterable[Sketches]) -> Iterator[tup
         )
         repeats |= own_shared >= np.maximum(SHARE * own_size, 2 * FEWEST_SHARED)
         repeats |= own_shared >= np.maximum(PASSAGE_SHARE * size, PASSAGE_RUNS * (limits / ALL))
-        # An exact copy on the same side says nothing new.
-        repeats &= (wanted.keys[one] != others.keys[other]) | ~others.is_held[other]
         documents, edges = np.unique(one[repeats], return_index=True)
         groups = np.split(others.keys[other[repeats]], edges)[1:]
         yield from zip(wanted.keys[documents].tolist(), map(np.ndarray.tolist, groups), strict=True)
@@ -103,28 +104,44 @@ def find_repeaters(wanted: Sketches, corpus: Iterable[Sketches]) -> Iterator[tup
 def _holders(
     runs: NDArray[np.uint32], corpus: Iterable[Sketches]
 ) -> tuple[Indices, Indices, Sketches]:
-    """Return each run's first holders in turn, how many have each run, and those documents."""
+    """Return each run's first holders in turn, how many have each run up to a point, and those documents."""
     may_be_wanted = np.zeros(1 << FILTER_BITS, bool)  # It saves most of the searches.
     may_be_wanted[runs & (len(may_be_wanted) - 1)] = True
-    totals, passed = np.zeros(len(runs), np.intp), 0
+    totals, passed, seen = np.zeros(len(runs), np.intp), 0, set[int]()
     slots, holders, documents = [np.empty(0, np.intp)], [np.empty(0, np.intp)], []
     for part in corpus:
         places = np.flatnonzero(may_be_wanted.take(part.hashes & (len(may_be_wanted) - 1)))
         places = places[np.argsort(part.hashes[places], kind="stable")]
         own = np.searchsorted(runs, part.hashes[places])
         is_wanted = runs.take(own, mode="clip") == part.hashes[places]
-        places, own = places[is_wanted], own[is_wanted]
+        is_wanted &= totals.take(own, mode="clip") <= MOST_HOLDERS
+        own, places = own[is_wanted], places[is_wanted]
+        owners = np.searchsorted(_edges(part.sizes)[1:], places, "right")
+        met, numbers = np.unique(owners, return_inverse=True)
+        is_new = first_sightings(part.keys[met], seen)  # Exact copies must not crowd others out.
+        own, numbers, met = (
+            own[is_new[numbers]],
+            _edges(is_new)[numbers[is_new[numbers]]],
+            met[is_new],
+        )
         has_room = totals[own] + np.arange(len(own)) - np.searchsorted(own, own) < MOST_HOLDERS
         np.add.at(totals, own, 1)
-        owners = np.searchsorted(np.cumsum(part.sizes), places[has_room], "right")
-        met, numbers = np.unique(owners, return_inverse=True)
         slots.append(own[has_room])
-        holders.append(passed + numbers)
+        holders.append(passed + numbers[has_room])
         none = np.zeros(len(met), np.intp), part.hashes[:0].copy()
         documents.append(Sketches(part.keys[met], part.is_held[met], part.limits[met], *none))
         passed += len(met)
     order = np.argsort(np.concatenate(slots), kind="stable")
     return np.concatenate(holders)[order], totals, Sketches.joined(documents)
+
+
+def first_sightings(keys: Hashes, seen: set[int]) -> NDArray[np.bool_]:
+    """Which of the keys are new. They are added to `seen`."""
+    is_new = []
+    for key in keys.tolist():
+        is_new.append(key not in seen)
+        seen.add(key)
+    return np.array(is_new, bool)
 
 
 def _edges(sizes: NDArray[np.integer] | NDArray[np.bool_]) -> Indices:
