@@ -104,7 +104,7 @@ def find_repeaters(wanted: Sketches, corpus: Iterable[Sketches]) -> Iterator[tup
 def _holders(
     runs: NDArray[np.uint32], corpus: Iterable[Sketches]
 ) -> tuple[Indices, Indices, Sketches]:
-    """Return each run's first holders in turn, how many have each run up to a point, and those documents."""
+    """Return the first holders of each run in turn, their number, and those documents."""
     may_be_wanted = np.zeros(1 << FILTER_BITS, bool)  # It saves most of the searches.
     may_be_wanted[runs & (len(may_be_wanted) - 1)] = True
     totals, passed, seen = np.zeros(len(runs), np.intp), 0, set[int]()

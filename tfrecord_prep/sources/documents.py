@@ -60,6 +60,7 @@ def _pass_over(
     record: BadRecord | Unread, source: Source, settings: ReadSettings, stats: ReadStats
 ) -> None:
     if isinstance(record, Unread):
+        stats.unread[record.reason] += 1
         if record.loss and settings.on_error == "stop":
             raise UserError(
                 f"{record.path or source.path}: {record.loss}, or pass --on_error skip to leave "
@@ -67,7 +68,6 @@ def _pass_over(
             )
         if record.loss:
             source.note(f"left out: {record.loss}")
-        stats.unread[record.reason] += 1
         stats.on_drop(record.reason, record.path or source.path)
     elif settings.on_error == "stop":
         raise UserError(
