@@ -37,9 +37,8 @@ def test_a_survey_foretells_what_prepare_does(folder, bpe, tmp_path):
     for number, (flag, value) in enumerate(
         {"near_dedup": True, "clean": True, "language": "en"}.items()
     ):
-        account = corpus.prepare(folder, bpe, tmp_path / str(number), **{flag: value})["train"][
-            "corpus"
-        ]
+        settings = {flag: value, "on_error": "skip"}
+        account = corpus.prepare(folder, bpe, tmp_path / str(number), **settings)["train"]["corpus"]
         effect = effects[f"--{flag} {value}".removesuffix(" True")]
         assert 0 < effect["documents"] == pytest.approx(1 - account["kept"] / 46)
     (thai,) = [fit for fit in found["tokenizers"] if fit["language"] == "th"]

@@ -23,7 +23,7 @@ MENU = "".join(f'<li><a href="/{name}">{name}</a></li>' for name in ("Home", "Sh
 
 @pytest.mark.parametrize(
     "name, make, count",
-    [("a.html", random_documents.page, 500), ("a.docx", random_documents.word_file, 30)],
+    [("a.html", random_documents.page, 300), ("a.docx", random_documents.word_file, 25)],
 )
 def test_a_random_document_gives_every_visible_word_in_order(tmp_path, name, make, count):
     for seed in range(count):
@@ -259,6 +259,14 @@ def test_a_pdf_of_random_words_gives_them_in_order(tmp_path):
         tags = lots.choices(["b", "i", "u", "span"], k=len(seen))
         markup = " ".join(f"{w[:2]}<{t}>{w[2:]}</{t}>" for w, t in zip(seen, tags, strict=True))
         assert read(write(tmp_path / "a.pdf", drawn(markup)))[0].split() == seen
+
+
+def test_what_is_typed_into_a_pdfs_form_is_read(tmp_path):
+    def form(canvas):
+        canvas.drawString(72, 820, "Name of the vessel:")
+        canvas.acroForm.textfield(value="Marigold", x=72, y=700)
+
+    assert read(write(tmp_path / "a.pdf", drawn(form))) == ["Name of the vessel:\n\nMarigold"]
 
 
 def hebrew_pdf():

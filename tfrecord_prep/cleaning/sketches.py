@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from tfrecord_prep.cleaning.shingles import Hashes, Indices, shingles
 
-RUN, SAMPLED, RAREST = 5, 64, 16  # About 64 runs of a document are kept, or else one in 16.
+RUN, SAMPLED, RAREST = 5, 64, 8  # About 64 runs of a document are kept, or else one in 8.
 ALL, HALF_WORD = 1 << 32, np.uint64(32)
-SHARE, FEWEST_SHARED = 0.6, 4
+SHARE, FEWEST_SHARED = 0.6, 3
+FEWEST_OWN = 8  # Where the runs that are no stock phrases are judged by themselves.
 PASSAGE_SHARE, PASSAGE_RUNS = 1 / 4, 300  # Two versions of a book are cut into blocks differently.
 MOST_HOLDERS = 256  # A run that more documents have is a stock phrase, and is credited to so many.
 FILTER_BITS, PAIRS_AT_ONCE = 24, 1 << 22
@@ -94,7 +95,7 @@ def find_repeaters(wanted: Sketches, corpus: Iterable[Sketches]) -> Iterator[tup
         repeats = (shared >= SHARE * size) & (
             shared >= np.minimum(wanted.sizes[one], FEWEST_SHARED)
         )
-        repeats |= own_shared >= np.maximum(SHARE * own_size, 2 * FEWEST_SHARED)
+        repeats |= own_shared >= np.maximum(SHARE * own_size, FEWEST_OWN)
         repeats |= own_shared >= np.maximum(PASSAGE_SHARE * size, PASSAGE_RUNS * (limits / ALL))
         documents, edges = np.unique(one[repeats], return_index=True)
         groups = np.split(others.keys[other[repeats]], edges)[1:]

@@ -94,11 +94,11 @@ def parse(content: bytes) -> tuple[str, str | None]:
 def _page(document: pypdfium2.PdfDocument, number: int) -> list[Line] | None:
     """None for a scan."""
     page = document[number]
+    left, bottom, right, top = page.get_bbox()  # Flattening forgets a size that is inherited.
     # What was typed into a form, or onto the page, becomes a part of it.
     if raw.FPDFPage_Flatten(page, raw.FLAT_NORMALDISPLAY) == raw.FLATTEN_SUCCESS:
         page.close()
         page = document[number]
-    left, bottom, right, top = page.get_bbox()
     lines = [
         line
         for line in _lines(page.get_textpage())
@@ -107,7 +107,9 @@ def _page(document: pypdfium2.PdfDocument, number: int) -> list[Line] | None:
     is_scan = False
     if not lines:
         paths = sum(1 for _ in page.get_objects([raw.FPDF_PAGEOBJ_PATH]))
-        is_scan = paths >= OUTLINES or _share_of_pictures(page) > PICTURE_SHARE_ALONE
+        is_cover = number == 0 and len(document) > 1
+        least = PICTURE_SHARE if is_cover else PICTURE_SHARE_ALONE
+        is_scan = paths >= OUTLINES or _share_of_pictures(page) > least
     elif sum(len(line.text) for line in lines) < STAMP_CHARACTERS:
         is_scan = _share_of_pictures(page) > PICTURE_SHARE
     page.close()
