@@ -250,7 +250,7 @@ REFUSED = {
     "bomb.docx": (lambda: zipped({"word/document.xml": HUGE}), "unpacks to over 64 MiB"),
     "far.xlsx": (lambda: workbook({"one": ROWS}, ["XFD1048576"]), "which is the limit"),
     "bomb.pdf": (pdf_bomb, "which is the limit"),
-    "nested.html": (lambda: '<div class="menu">Deep' * 50_000, "takes over 2 s"),
+    "nested.html": (lambda: '<div class="menu">Deep' * 22_000, "takes over 2 s"),
     "huge.html.gz": (lambda: gzip.compress(HUGE, 1), "over 64 MiB"),
     "huge.warc.gz": (lambda: warc([(URL, "wet", HUGE)], True), "record 2: the record is over 64"),
     "western.html": (lambda: page().encode("cp1252"), "not UTF-8.*--encoding"),

@@ -151,4 +151,4 @@ def _edges(sizes: NDArray[np.integer] | NDArray[np.bool_]) -> Indices:
 
 def _distinct(values: Hashes) -> Hashes:
     values = np.sort(values)
-    return values[np.append(True, values[1:] != values[:-1])[: len(values)]]
+    return np.delete(values, np.flatnonzero(values[1:] == values[:-1]))

@@ -85,7 +85,7 @@ class _Document:
             for child in element:
                 self._add_in_run(child, pieces, look)
         elif tag == "p":
-            self._paragraphs.append(own := [])
+            self._paragraphs.append(own := list[str]())
             self._collect(element, own, self._styles.apply(element.find("pPr/pStyle"), Look()))
         elif tag == "t":  # Of a diagram or a shape.
             pieces.append(element.text or "")

@@ -8,11 +8,16 @@ LINK, LINK_END, HEADING, CONTENT = "\x12", "\x13", "\x14", "\x15"
 KEPT_SPACE, KEPT_TAB = "\x16", "\x17"
 
 
+def document_of(tree: HTMLTree) -> DocumentNode:
+    assert tree.document is not None
+    return tree.document
+
+
 def select(root: ElementNode | DocumentNode, selector: str) -> list[ElementNode]:
     """Iterating over the library's own list takes quadratic time."""
     return root.query_selector_all(selector).values()
 
 
 def surround(tree: HTMLTree, element: ElementNode, before: str, after: str) -> None:
-    element.insert_before(tree.document.create_text_node(before), element.first_child)
-    element.append_child(tree.document.create_text_node(after))
+    element.insert_before(document_of(tree).create_text_node(before), element.first_child)
+    element.append_child(document_of(tree).create_text_node(after))

@@ -8,7 +8,14 @@ from collections.abc import Iterator
 from resiliparse.parse.html import CSSParserException, ElementNode, HTMLTree
 
 from tfrecord_prep.sources.readers import raised
-from tfrecord_prep.sources.readers.html_marks import LINE, VERBATIM, VERBATIM_END, select, surround
+from tfrecord_prep.sources.readers.html_marks import (
+    LINE,
+    VERBATIM,
+    VERBATIM_END,
+    document_of,
+    select,
+    surround,
+)
 
 Styles = dict[ElementNode, dict[str, str]]
 # A declaration beats those of a lower rank: (important, in the element, ids, classes, tags).
@@ -81,10 +88,10 @@ def _cascade(tree: HTMLTree, body: ElementNode) -> Styles:
 
     for element in select(body, UNSEEN):
         declare(element, [("display", "none", "")], ())
-    sheets = select(tree.document, "style:not([media=print], noscript *)")
+    sheets = select(document_of(tree), "style:not([media=print], noscript *)")
     if rules := [rule for sheet in sheets for rule in _rules(sheet.text or "")]:
         # Most rules of a large sheet name a class that the page lacks, and need no search.
-        named = re.findall(r' (?:class|id)="([^"]*)"', tree.document.html)
+        named = re.findall(r' (?:class|id)="([^"]*)"', document_of(tree).html)
         names = set(" ".join(named).split())
         for selector, declared in rules:
             if "(" in selector or "[" in selector or names.issuperset(NAME.findall(selector)):

@@ -109,7 +109,7 @@ def _text(markup: str, not_shown: str) -> str:
 
 def _mark_rare_elements(tree: HTMLTree, body: ElementNode) -> None:
     for element in select(body, "xmp, plaintext"):  # They are written out unescaped.
-        escaped = tree.document.create_element("pre")
+        escaped = marks.document_of(tree).create_element("pre")
         escaped.text = element.text or ""
         element.replace_with(escaped)
     for formula in select(body, "math"):
