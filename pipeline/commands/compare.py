@@ -76,7 +76,11 @@ def compare_on(
     length = _shared_length(config, list(models.values()), data)
     text = _on_text(config, models, texts, engine, notes) if texts else None
     task = _on_task(config, models, data, length, engine, notes) if data else None
-    grounds = (text, "your text"), (task, "your task")
+    is_seen = data is not None and data.scores_training
+    grounds = (
+        (text, "your text"),
+        (task, "your task's training examples" if is_seen else "your task"),
+    )
     result = Comparison(
         models=list(models),
         text=text,
@@ -200,21 +204,24 @@ def _on_task(
         finetune_on(FinetuneConfig(**own, save_total_limit=1), data, engine)
         return hosts.from_first(lambda: run_store.keep_scores(folder))
 
-    runs, before = {}, {}
+    runs, before, groups = {}, {}, data.scored_groups()
     for name, place in models.items():
         content, seeds = run_store.model_key(place), range(config.seed, config.seed + config.seeds)
         with tempfile.TemporaryDirectory() as shared, engine.compilation_cache(shared):
             stored = [fine_tuned(name, content, seed) for seed in seeds]
-        runs[name] = intervals.bootstrap([score(data, r["predictions"]).statistics for r in stored])
+        runs[name] = intervals.bootstrap(
+            [score(data, r["predictions"]).statistics for r in stored], groups
+        )
         before[name] = stored[0]["first_scores"].get(key)
     simple = score(data, baselines.baseline_predictions(data))
-    runs[baselines.NAME] = intervals.bootstrap([simple.statistics])
+    runs[baselines.NAME] = intervals.bootstrap([simple.statistics], groups)
     method = (
         f"Higher is better. Each model was fine-tuned {config.seeds} times in the same way on "
-        f"{counted(len(data.train), 'example')}, and scored on {len(data.validation):,}. The "
+        f"{counted(len(data.train), 'example')}, and scored on {len(groups):,}. The "
         "intervals are of 95%, and count the luck of both the seeds and the examples."
     )
-    found = verdict.contest(RESULT_LABELS[key][0], method, runs, 1)
+    measure = RESULT_LABELS[key][0] + " (a training score)" * data.scores_training
+    found = verdict.contest(measure, method, runs, 1)
     for entry in found["scores"]:
         if (first := before.get(entry["model"])) is not None:
             entry["before"] = first
@@ -225,9 +232,13 @@ def _on_task(
 def _task_notes(data: LabelledData, found: Contest) -> list[str]:
     *models, simple = (entry["value"] for entry in found["scores"])
     notes = {
-        f"Validation examples that are also in training: {data.leaked:,}.": data.leaked,
+        "Every validation example is also in training, so each score is a training score. It "
+        "does not show which model is better on new examples.": data.scores_training,
+        f"Validation examples that are also in training, and so not scored: {data.leaked:,}.": (
+            not all(data.is_scored)
+        ),
         f"Labels that training lacks: {len(data.untrained_labels):,}.": data.untrained_labels,
-        "With so few validation examples, only a large difference can show.": len(data.validation)
+        "With so few validation examples, only a large difference can show.": sum(data.is_scored)
         < FEW_EXAMPLES,
         "No model beats counting words. Try a higher --learning_rate or more --num_epochs.": max(
             models

@@ -10,6 +10,7 @@ from pipeline.engines.protocol import Engine
 from pipeline.engines.selection import prepare_process
 from pipeline.publish.results import OnMetrics, Results, result_rows
 from tfrecord_prep.base import storage
+from tfrecord_prep.base.logs import counted, log
 
 
 def finetune(config: FinetuneConfig, *, on_metrics: OnMetrics | None = None) -> Results:
@@ -34,9 +35,33 @@ def finetune_on(
     from pipeline.training.setup import with_precision
 
     config = with_precision(config, storage.absolute(config.output_dir), engine)
-    job = FineTuningJob(config, config.model_name_or_path, data)
+    job = FineTuningJob(config, config.model_name_or_path, _with_stored_split(config, data))
     run = Run(config, config.output_dir, job, engine.devices.replicas)
     return run.train(engine, lambda: None, on_metrics)
+
+
+def _with_stored_split(config: FinetuneConfig, data: LabelledData) -> LabelledData:
+    """A run that exists, or that this one branches from, keeps the examples that it held out."""
+    from pipeline.checkpoints.output_folder import read_record
+    from pipeline.checkpoints.store import required_checkpoint
+
+    if not (other := data.other_split):
+        return data
+    if record := read_record(storage.absolute(config.output_dir)):
+        identity = record["identity"]
+    elif config.resume_from_checkpoint:
+        identity = required_checkpoint(config.resume_from_checkpoint).state.identity
+    else:
+        return data
+    if (*identity["train_dataset"], *identity["eval_dataset"]) != other.fingerprints:
+        return data
+    (log.warning if other.leaked else log.info)(
+        "The run keeps its own split, in which %s of %s have a copy in training. A run in a new "
+        "--output_dir keeps copies on one side.",
+        f"{other.leaked:,}",
+        counted(len(other.validation), "validation example"),
+    )
+    return other
 
 
 def describe(results: Mapping[str, object], config: FinetuneConfig) -> str:

@@ -1,6 +1,7 @@
 """What counting words achieves on each task, with scikit-learn. A model should beat it."""
 
 import itertools
+import random
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -12,14 +13,15 @@ from sklearn.feature_extraction import FeatureHasher
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.metrics import pairwise_distances_argmin
-from sklearn.multiclass import OneVsRestClassifier
-from sklearn.preprocessing import MultiLabelBinarizer, normalize
+from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
+from pipeline.comparison import one_against_rest
 from pipeline.config import labels as tasks
 from pipeline.data.labelled.examples import Example, LabelledData
 from pipeline.tasks.scoring import Prediction
-from pipeline.tasks.sentence_similarity import rank_pairs
+from pipeline.tasks.sentence_similarity import rank_validation
+from tfrecord_prep.base.logs import log
 
 NAME = "bag of words"
 MOST_EXAMPLES, MOST_FEATURES, MOST_CHARACTERS = 50_000, 100_000, 4000
@@ -28,7 +30,10 @@ Vectorize = Callable[[Sequence[str]], csr_matrix]
 
 
 def baseline_predictions(data: LabelledData) -> list[Prediction]:
-    train = data.train[:: -(-len(data.train) // MOST_EXAMPLES)]
+    train = data.train
+    if len(train) > MOST_EXAMPLES:  # Every nth would miss labels that take turns.
+        train = random.Random(0).sample(train, MOST_EXAMPLES)
+    log.info("Scoring the %s.", NAME)
     with warnings.catch_warnings(action="ignore"):  # Of rare labels, and of slow convergence.
         return BASELINES[data.task](train, data)
 
@@ -54,26 +59,15 @@ def _features(vectorize: Vectorize, rows: Sequence[Sequence[str]]) -> csr_matrix
     return sparse.hstack([first, *second, *shared, *(csr_matrix(s.sum(1)) for s in shared)], "csr")
 
 
-def _classify(known: csr_matrix, labels: Sequence[str], unknown: csr_matrix) -> list[str]:
-    if len(set(labels)) == 1:
-        return [labels[0]] * int(unknown.shape[0])
-    return list(LinearSVC(random_state=0).fit(known, labels).predict(unknown).tolist())
-
-
 def _texts(train: Sequence[Example], data: LabelledData) -> list[Prediction]:
     vectorize = _vectorizer(train)
     known, unknown = (_features(vectorize, [e.texts for e in p]) for p in (train, data.validation))
     if data.problem == tasks.REGRESSION:
         guesses = Ridge().fit(known, [e.number for e in train]).predict(unknown).tolist()
     elif data.problem == tasks.MULTIPLE:
-        binarizer, model = (
-            MultiLabelBinarizer(classes=data.labels),
-            OneVsRestClassifier(LinearSVC(random_state=0)),
-        )
-        model.fit(known, binarizer.fit_transform([example.labels for example in train]))
-        guesses = binarizer.inverse_transform(model.predict(unknown))
+        guesses = one_against_rest.all_labels(known, [e.labels for e in train], unknown)
     else:
-        guesses = _classify(known, [example.labels[0] for example in train], unknown)
+        guesses = one_against_rest.best_label(known, [e.labels[0] for e in train], unknown)
     return [{"prediction": guess} for guess in guesses]
 
 
@@ -94,7 +88,8 @@ def _tags(train: Sequence[Example], data: LabelledData) -> list[Prediction]:
         hasher.transform(features(e.texts, n) for e in part for n in range(len(e.texts)))
         for part in (train, data.validation)
     )
-    tags = iter(_classify(known, [tag for example in train for tag in example.labels], unknown))
+    truth = [tag for example in train for tag in example.labels]
+    tags = iter(one_against_rest.best_label(known, truth, unknown))
     return [{"prediction": list(itertools.islice(tags, len(e.texts)))} for e in data.validation]
 
 
@@ -135,7 +130,7 @@ def _pairs(train: Sequence[Example], data: LabelledData) -> list[Prediction]:
     def rows(some: Sequence[str]) -> csr_matrix:
         return vectors[[index[text] for text in some]]
 
-    return rank_pairs(data.validation, lambda left, right: (rows(left) @ rows(right).T).toarray())
+    return rank_validation(data, lambda left, right: (rows(left) @ rows(right).T).toarray())
 
 
 def _nearest(train: Sequence[Example], data: LabelledData) -> list[Prediction]:

@@ -23,9 +23,16 @@ class Runs(NamedTuple):
     examples: int
 
 
-def bootstrap(statistics: Sequence[Floats]) -> Runs:
-    """Takes each run's [examples, ...], as `measure` sums them."""
+def bootstrap(statistics: Sequence[Floats], groups: Sequence[int] = ()) -> Runs:
+    """Takes each run's [examples, ...], as `measure` sums them.
+
+    Examples that have the same number in `groups` are copies, and are drawn as one.
+    """
     stacked, rng = np.stack(statistics), np.random.default_rng(0)
+    if groups:
+        order = np.argsort(groups, kind="stable")
+        _, starts = np.unique(np.take(groups, order), return_index=True)
+        stacked = np.add.reduceat(stacked[:, order], starts, axis=1)
     count = stacked.shape[1]
     weights = (np.bincount(rng.integers(count, size=count), minlength=count) for _ in range(DRAWS))
     redrawn = np.array([measure(times @ stacked).mean() for times in weights])

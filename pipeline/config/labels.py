@@ -24,6 +24,9 @@ ONLY_FOR = {
     "problem_type": (CLASSIFICATION,),
     "label_separator": (CLASSIFICATION,),
     "label_names": (CLASSIFICATION, TAGGING, CHOICE),
+    "ignore_labels": (CLASSIFICATION, TAGGING, CHOICE, SIMILARITY),
+    "keep_labels": (CLASSIFICATION, TAGGING, SIMILARITY),
+    "outside_tag": (TAGGING,),
     "choice_field": (CHOICE,),
     "positive_label": (SIMILARITY,),
     "version_2_with_negative": (ANSWERING,),
@@ -65,6 +68,17 @@ class LabelSettings(DatasetSettings, FileSettings):
         "A column for each choice, or one with a list. Found when it is plain which.", default=()
     )
     label_names: Texts = setting("What the labels 0, 1, 2 and so on are called.", default=())
+    ignore_labels: Texts = setting(
+        "Labels that mark an example as having none. Usual ones, such as -, are found.", default=()
+    )
+    keep_labels: Texts = setting(
+        "Labels that are classes as spelled, though they look like such a mark or like another.",
+        default=(),
+    )
+    outside_tag: str | None = setting(
+        "The tag of words in no entity, or none if there is none. Found when it is plain which.",
+        default=None,
+    )
     label_separator: str | None = setting("Between several labels in one cell.", default=None)
     problem_type: str | None = setting(
         "Whether a text has one label, several, or a number. Found when it is plain which.",
@@ -88,6 +102,8 @@ class LabelSettings(DatasetSettings, FileSettings):
         for name, tasks in ONLY_FOR.items():
             if getattr(self, name) and self.task not in tasks:
                 raise UserError(f"--{name} is for --task {' or '.join(tasks)}. Leave it out.")
+        if both := set(self.ignore_labels) & set(self.keep_labels):
+            raise UserError(f"Give {min(both)} to --ignore_labels or to --keep_labels, not both.")
         if self.validation_fraction and (self.validation_file or self.validation_split):
             raise UserError("Validation examples are named, so leave out --validation_fraction.")
         if self.train_file and self.dataset_name:

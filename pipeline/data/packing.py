@@ -75,13 +75,19 @@ class Packer:
     def padding_share(self) -> float:
         return 1 - self.tokens / (self.packs * self.rows * self.length)
 
-    def batches(self, seed: int, first: int, end: int, count: int) -> Iterator[tuple[Pack, Ints]]:
+    def batches(
+        self, seed: int, first: int, end: int, count: int, only: Sequence[bool] | None = None
+    ) -> Iterator[tuple[Pack, Ints]]:
         """Yield packs [first, end) of a run, `count` at once, with their features' numbers.
 
-        Empty packs fill a short last batch.
+        Empty packs fill a short last batch. `only` says of each feature whether it is wanted, and
+        a batch with none of those is passed over.
         """
+        wanted = np.ones(len(self.features), bool) if only is None else np.array(only)
         for start in range(first, end, count):
-            yield self._batch(seed, range(start, min(start + count, end)), count)
+            pack, members = self._batch(seed, range(start, min(start + count, end)), count, wanted)
+            if (members >= 0).any():
+                yield pack, members
 
     def _draw_epoch(self, seed: int, epoch: int) -> tuple[Ints, Ints]:
         """Return [packs, size] of features, or -1, and the row of each of their sequences."""
@@ -91,7 +97,9 @@ class Packer:
         order = permutation(self.packs, seed, Purpose.ROW_ORDER, epoch)
         return by_rank[self._members[deal, order]], self._rows_of[deal, order]
 
-    def _batch(self, seed: int, places: range, count: int) -> tuple[Pack, Ints]:
+    def _batch(
+        self, seed: int, places: range, count: int, wanted: NDArray[np.bool_]
+    ) -> tuple[Pack, Ints]:
         def filled(value: int, *shape: int) -> NDArray[np.int32]:
             return np.full((count, *(shape or (self.rows, self.length))), value, np.int32)
 
@@ -116,6 +124,7 @@ class Packer:
         for index, place in enumerate(places):
             epoch, number = divmod(place, self.packs)
             members[index], rows = (table[number] for table in self._epoch(seed, epoch))
+            members[index, ~wanted[members[index]]] = -1
             self._fill(map_fields(operator.itemgetter(index), pack), members[index], rows)
         return pack, members
 

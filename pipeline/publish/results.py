@@ -90,6 +90,9 @@ class Results(TypedDict):
     train_truncated: NotRequired[int]
     eval_truncated: NotRequired[int]
     eval_in_training: NotRequired[int]
+    eval_scored_samples: NotRequired[int]  # Those that are not in training, if there are any.
+    is_training_score: NotRequired[bool]  # Whether every validation example is in training.
+    records_left_out: NotRequired[int]
     labels_not_in_training: NotRequired[list[str]]
     padding_share: NotRequired[float]
     comparison: NotRequired[Comparison]  # Of `run` with a task.
@@ -158,11 +161,23 @@ def result_rows(results: Mapping[str, object]) -> list[list[str]]:
         labels["eval_accuracy"] = "Accuracy on targets", "{:.1%}"
     if "eval_exact" in results:  # SQuAD's measures are percentages.
         labels["eval_f1"] = "F1", "{:.1f}%"
-    return [
+    rows = [
         [label, form.format(results[key])]
         for key, (label, form) in labels.items()
         if results.get(key) is not None
     ]
+    return [["Scored on", _scored_on(results)], *rows] if results.get("eval_in_training") else rows
+
+
+def _scored_on(results: Mapping[str, object]) -> str:
+    known, total = results["eval_in_training"], results["eval_samples"]
+    if known == total:
+        return "examples that are all in training, so each score is a training score"
+    if "eval_scored_samples" not in results:  # A stored run may have scored them all.
+        return f"{total:,} validation examples, of which {known:,} are in training and flatter it"
+    return (
+        f"the {results['eval_scored_samples']:,} of {total:,} validation examples not in training"
+    )
 
 
 def describe_best(results: Mapping[str, object]) -> str:

@@ -1,5 +1,6 @@
 """What the tasks on labelled examples have in common."""
 
+import dataclasses
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
@@ -102,8 +103,14 @@ class FineTuning(Task[Pack, Pack]):
         """Return one for each validation example."""
         raise NotImplementedError
 
+    @classmethod
+    def score(cls, data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+        """Takes one for each validation example, and passes over those that are in training."""
+        scored = dataclasses.replace(data, validation=data.scored(data.validation))
+        return cls.score_all(scored, data.scored(predictions))
+
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         raise NotImplementedError
 
     def counts(self, outputs: Sequence[Outputs]) -> dict[str, float]:
@@ -134,10 +141,10 @@ class FineTuning(Task[Pack, Pack]):
         return ops.stack(list(self.loss(outputs, pack)))[None], outputs[None]
 
     def outputs(
-        self, predict: Predictor, packer: Packer, replicas: int
+        self, predict: Predictor, packer: Packer, replicas: int, only: Sequence[bool] | None = None
     ) -> tuple[float, list[Outputs]]:
-        """Run `forward` over all of the features. Return the mean loss, and each one's outputs."""
-        fed, kept = itertools.tee(packer.batches(0, 0, packer.packs, replicas))
+        """Run `forward` over the features, or `only` some. Return their mean loss and outputs."""
+        fed, kept = itertools.tee(packer.batches(0, 0, packer.packs, replicas, only))
         found: list[Outputs] = [[] for _ in packer.features]
         total = np.zeros(2)
         for (sums, outputs), (pack, members) in zip(predict(p for p, _ in fed), kept, strict=True):

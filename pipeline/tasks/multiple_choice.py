@@ -45,7 +45,7 @@ class MultipleChoice(FineTuning):
         return {"text": example.texts[0], "choices": example.texts[1:], "label": example.number}
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         from sklearn.metrics import accuracy_score
 
         truth = [int(example.number or 0) for example in data.validation]

@@ -9,12 +9,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 import numpy as np
+import regex
 import tokenizers
 from keras import ops
 
 from pipeline.config.labels import ANSWERING
 from pipeline.data.batch import Pack
 from pipeline.data.labelled.examples import ANSWERS_OR_NONE, Example, LabelledData
+from pipeline.data.labelled.spans import UNSPACED
 from pipeline.data.packing import Feature, Tokens
 from pipeline.models.attention import BLOCKED
 from pipeline.models.hf.task_heads import SPANS
@@ -37,6 +39,7 @@ from tfrecord_prep.tokenizer import Tokenizer
 START, END = 1, 2  # A token's label is the sum of those that it is.
 USUAL_LENGTH = 384
 NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
+UNSPACED_CHARACTER = regex.compile(f"[{UNSPACED}]")
 
 
 class QuestionAnswering(FineTuning):
@@ -121,7 +124,7 @@ class QuestionAnswering(FineTuning):
         return {"question": example.texts[0], "label": [answer.text for answer in example.answers]}
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         """SQuAD's measures, in percent. The libraries that have them need PyTorch or the Hub."""
         found = []
         for example, line in zip(data.validation, predictions, strict=True):
@@ -141,6 +144,9 @@ class QuestionAnswering(FineTuning):
 
 
 def _words(answer: str) -> list[str]:
+    """In a script with no spaces, each character is a word, as in MLQA."""
+    if UNSPACED_CHARACTER.search(answer):
+        answer = UNSPACED_CHARACTER.sub(r" \g<0> ", regex.sub(r"\p{P}", "", answer))
     return re.sub(r"\b(an?|the)\b", " ", answer.lower().translate(NO_PUNCTUATION)).split()
 
 

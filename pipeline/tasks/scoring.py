@@ -72,13 +72,13 @@ def correlations(truth: Sequence[float | None], guesses: Sequence[float]) -> Sco
 def label_scores(
     truth: ArrayLike, guesses: ArrayLike, labels: Sequence[str], trained: Counter[str]
 ) -> tuple[dict[str, float], Tables]:
-    """They are numbers of `labels`, with -1 for none, or [examples, labels] of 0 and 1.
+    """They are numbers of `labels`, with -1 for none, or a matrix [examples, labels] of 0 and 1.
 
     Return the micro and macro averages, and a table with the worst labels first.
     """
     from sklearn.metrics import precision_recall_fscore_support as score
 
-    if not np.size(truth):
+    if not np.shape(truth)[0]:
         return dict.fromkeys(("precision", "recall", "f1", "macro_f1"), 0.0), {}
     how = {"labels": np.arange(len(labels)), "zero_division": np.nan}
     micro = np.nan_to_num(score(truth, guesses, average="micro", **how)[:3])

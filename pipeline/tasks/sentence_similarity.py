@@ -65,13 +65,13 @@ class SentenceSimilarity(FineTuning):
             left, right = (np.stack([vectors[t] for t in part]) for part in (queries, candidates))
             return np.asarray(left @ right.T, np.float64)
 
-        return rank_pairs(self._data.validation, cosines)
+        return rank_validation(self._data, cosines)
 
     def shown(self, example: Example) -> Prediction:
         return {"text": example.texts[0], "text_pair": example.texts[1], "label": example.number}
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         ranks = np.array([line["rank"] for line in predictions if line["rank"]])
         scores = {
             "eval_mrr": float(np.mean(1 / ranks)),
@@ -106,6 +106,15 @@ def _ordering_loss(vectors: Tensor, is_there: Tensor, scores: Tensor) -> tuple[T
     excess = ops.reshape(ops.where(is_lower, cosines[:, None] - cosines, BLOCKED), (-1,))
     count = ops.sum(ops.cast(is_there, "float32"))
     return count * ops.logsumexp(ops.pad(excess, [(1, 0)])), count
+
+
+def rank_validation(data: LabelledData, cosines: Cosines) -> list[Prediction]:
+    """The pairs that are scored search among themselves, as if the others were not there."""
+    scored = iter(rank_pairs(data.scored(data.validation), cosines))
+    if all(data.is_scored):
+        return list(scored)
+    lines = zip(rank_pairs(data.validation, cosines), data.is_scored, strict=True)
+    return [next(scored) if is_scored else line for line, is_scored in lines]
 
 
 def rank_pairs(examples: Sequence[Example], cosines: Cosines) -> list[Prediction]:

@@ -80,7 +80,7 @@ class TextClassification(FineTuning):
         return dict(zip(("text", "text_pair"), example.texts, strict=False)) | {"label": label}
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         from sklearn import metrics
 
         guesses = [line["prediction"] for line in predictions]
@@ -110,10 +110,12 @@ def _score_several(data: LabelledData, guesses: Sequence[Sequence[str]]) -> Scor
     from sklearn.preprocessing import MultiLabelBinarizer
 
     truth = [example.labels for example in data.validation]
-    true, guessed = map(MultiLabelBinarizer(classes=data.labels).fit_transform, (truth, guesses))
+    binarizer = MultiLabelBinarizer(classes=data.labels, sparse_output=True)
+    true, guessed = map(binarizer.fit_transform, (truth, guesses))
+    hits, totals = (np.ravel(part.sum(1)) for part in (true.multiply(guessed), true + guessed))
     means, tables = scoring.label_scores(true, guessed, data.labels, scoring.label_counts(data))
     scores = {f"eval_{name}": means[name] for name in ("f1", "macro_f1", "precision", "recall")}
-    scores["eval_accuracy"] = float(np.mean((true == guessed).all(1)))
+    scores["eval_accuracy"] = float(np.mean(2 * hits == totals))
     mixed_up = (
         pair
         for right, given in zip(map(set, truth), map(set, guesses), strict=True)
@@ -121,5 +123,5 @@ def _score_several(data: LabelledData, guesses: Sequence[Sequence[str]]) -> Scor
             sorted(right - given) or [NONE], sorted(given - right) or [NONE]
         )
     )
-    statistics = scoring.ratio(2 * (true & guessed).sum(1), (true + guessed).sum(1))
+    statistics = scoring.ratio(2 * hits, totals)
     return Scored(scores, statistics, scoring.confusions(mixed_up) | tables)

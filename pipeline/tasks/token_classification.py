@@ -1,6 +1,6 @@
 """Tag each word. A word's first token stands for it, and entities are scored whole."""
 
-import itertools
+import functools
 import json
 import re
 from collections import Counter
@@ -11,6 +11,7 @@ import numpy as np
 from pipeline.config.labels import TAGGING
 from pipeline.data.batch import Pack
 from pipeline.data.labelled.examples import Example, LabelledData
+from pipeline.data.labelled.tag_schemes import TagScheme
 from pipeline.data.packing import Feature, Ints, Tokens
 from pipeline.models.hf.task_heads import TOKENS
 from pipeline.tasks import scoring
@@ -23,7 +24,6 @@ from tfrecord_prep.tokenizer import Tokenizer
 
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana and Han.
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff]")
-PREFIXED = re.compile(r"([BIESLU])(?:-(.+))?")
 NO_ENTITY = "(no entity with these bounds)"
 
 
@@ -86,21 +86,22 @@ class TokenClassification(FineTuning):
         return summed(cross_entropy(outputs, targets.token_labels), targets.token_labels >= 0)
 
     def decode(self, features: Sequence[Feature], outputs: Sequence[Outputs]) -> list[Prediction]:
-        """A word that the tokenizer drops whole gets the first label, which is O."""
-        best = [np.zeros(len(example.texts), int) for example in self._data.validation]
+        """A word that the tokenizer drops whole gets the outside tag, or else the first."""
+        labels, scheme = self._data.labels, self._data.scheme
+        unseen = labels.index(scheme.outside[0]) if scheme and scheme.outside else 0
+        best = [np.full(len(example.texts), unseen) for example in self._data.validation]
         for feature, (logits,) in zip(features, outputs, strict=True):
             is_first = np.asarray(feature.sequences[0].labels) >= 0
             best[feature.example][feature.places] = logits[is_first].argmax(1)
-        return [{"prediction": [self._data.labels[number] for number in tags]} for tags in best]
+        return [{"prediction": [labels[number] for number in tags]} for tags in best]
 
     def shown(self, example: Example) -> Prediction:
         return {"tokens": example.texts, "label": example.labels}
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         """Tags that mark no entities, such as parts of speech, are scored word by word."""
-        has_entities = "O" in data.labels or all(map(PREFIXED.fullmatch, data.labels))
-        spans = _entities if has_entities else _words
+        spans = functools.partial(_entities, data.scheme) if data.scheme else _words
         pairs: list[tuple[str, str]] = []
         hits, totals, right = [], [], 0
         for example, line in zip(data.validation, predictions, strict=True):
@@ -132,13 +133,9 @@ def _words(tags: Sequence[str]) -> dict[tuple[int, int], str]:
     return {(place, place): tag for place, tag in enumerate(tags)}
 
 
-def _entities(tags: Sequence[str]) -> dict[tuple[int, int], str]:
+def _entities(scheme: TagScheme, tags: Sequence[str]) -> dict[tuple[int, int], str]:
     """Their kinds, by first and last word. nervaluate reads IOB, so other schemes become that."""
     from nervaluate import collect_named_entities
 
-    parts = [found.groups("entity") if (found := PREFIXED.fullmatch(t)) else ("I", t) for t in tags]
-    iob = [
-        "O" if kind == "O" else f"{'B' if mark in 'BSU' or before in 'ELSU' else 'I'}-{kind}"
-        for (before, _), (mark, kind) in itertools.pairwise([("I", ""), *parts])
-    ]
-    return {(found["start"], found["end"]): found["label"] for found in collect_named_entities(iob)}
+    found = collect_named_entities(scheme.as_iob(tags))
+    return {(entity["start"], entity["end"]): entity["label"] for entity in found}

@@ -94,7 +94,7 @@ class Summarization(Writing):
     card = TaskCard(SUMMARIZATION, "summarizer", SUMMARIZATION)
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         return text_scores.rouge(*_texts(data, predictions))
 
 
@@ -102,7 +102,7 @@ class Translation(Writing):
     card = TaskCard(TRANSLATION, "translator", TRANSLATION)
 
     @staticmethod
-    def score(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
+    def score_all(data: LabelledData, predictions: Sequence[Prediction]) -> Scored:
         return text_scores.bleu(*_texts(data, predictions))
 
 

@@ -1,5 +1,6 @@
 """The job of `finetune`: a task on labelled examples."""
 
+import itertools
 import json
 import math
 from collections.abc import Callable, Sequence
@@ -18,7 +19,7 @@ from pipeline.models.hf import task_source
 from pipeline.models.hf.build import build_encoder
 from pipeline.models.hf.names import PREDICTIONS
 from pipeline.models.hf.stored_config import stored_config
-from pipeline.models.hf.task_heads import SPANS, TEXT
+from pipeline.models.hf.task_heads import SPANS, TEXT, TOKENS
 from pipeline.publish.results import Evaluation, Findings, Scores
 from pipeline.publish.summary import DataFacts
 from pipeline.tasks.fine_tuning import Cutting
@@ -31,6 +32,7 @@ from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import log
 
 MOST_EVALUATIONS = 10
+OF_ANSWERING = ("doc_stride", "max_answer_length")
 OF_WRITING = ("max_target_length", "source_prefix")
 
 
@@ -68,9 +70,13 @@ class FineTuningJob(Job):
         self.settings = config.values_for(OptimizerSettings) | {
             "per_replica_batch_size": config.per_replica_batch_size,
             "max_length": length,
-            **({"doc_stride": config.doc_stride} if kind.head == SPANS else {}),
+            **{name: getattr(config, name) for name in OF_ANSWERING if kind.head == SPANS},
             **{name: getattr(config, name) for name in OF_WRITING if kind.head == TEXT},
         }
+        if kind.head == TOKENS:  # It decides the scores that a finished run has stored.
+            self.settings["outside_tag"] = (
+                " ".join(data.scheme.outside if data.scheme else ()) or None
+            )
         if kind.head == TEXT and config.source_prefix is None:
             _advise_prefix(model, data.task)
         if kind.head == TEXT and config.source_prefix:
@@ -99,6 +105,9 @@ class FineTuningJob(Job):
             "train_truncated": train_cut,
             "eval_truncated": validation_cut,
             "eval_in_training": data.leaked,
+            "eval_scored_samples": sum(data.is_scored),
+            "is_training_score": data.scores_training,
+            "records_left_out": data.left_out,
             "labels_not_in_training": data.untrained_labels,
             "padding_share": packer.padding_share,
         }
@@ -143,24 +152,35 @@ class FineTuningJob(Job):
         self, state: DeviceState, replicas: int, microbatch: int
     ) -> Callable[[], Evaluation]:
         task, packer, predict = self._task, self._validation, state.predictor(self._task.forward)
+        is_scored = [self._data.is_scored[feature.example] for feature in packer.features]
 
         def evaluate() -> Evaluation:
-            loss, outputs = task.outputs(predict, packer, replicas)
+            loss, outputs = task.outputs(predict, packer, replicas, is_scored)
             if not math.isfinite(loss):
                 return Evaluation({"eval_loss": loss}, Findings())
+            counts = task.counts([*itertools.compress(outputs, is_scored)])
+            if not all(is_scored):  # The others add nothing to the loss, but get a prediction.
+                _, others = task.outputs(predict, packer, replicas, [not x for x in is_scored])
+                outputs = [own or other for own, other in zip(outputs, others, strict=True)]
             predictions = task.decode(packer.features, outputs)
             scored = task.score(self._data, predictions)
             findings = Findings((), scored.tables, {PREDICTIONS: self._lines(predictions)})
             return Evaluation(
-                cast(Scores, {"eval_loss": loss, **scored.scores, **task.counts(outputs)}), findings
+                cast(Scores, {"eval_loss": loss, **scored.scores, **counts}), findings
             )
 
         return evaluate
 
     def _lines(self, predictions: Sequence[Prediction]) -> bytes:
+        data = self._data
         lines = (
-            ({"id": example.id} if example.id else {}) | self._task.shown(example) | prediction
-            for example, prediction in zip(self._data.validation, predictions, strict=True)
+            ({"id": example.id} if example.id else {})
+            | self._task.shown(example)
+            | prediction
+            | ({"in_training": True} if is_known else {})
+            for example, prediction, is_known in zip(
+                data.validation, predictions, data.in_training, strict=True
+            )
         )
         return "".join(json.dumps(line, ensure_ascii=False) + "\n" for line in lines).encode(
             errors="replace"

@@ -2,11 +2,15 @@
 
 import json
 import random
+import re
+import shlex
 
 import numpy as np
 
 import tpu_mlm
+from pipeline.cli import build_parser
 from pipeline.commands.finetune import finetune_on
+from pipeline.config.labels import LabelSettings
 from pipeline.data.labelled.loading import load_labelled
 from pipeline.models.hf.build import build_encoder, with_lm_head
 from pipeline.models.hf.model_folder import model_files
@@ -79,6 +83,21 @@ def files(folder, kind, train=64, validation=12):
         "train_file": write(folder / f"{kind}-train.jsonl", records(kind, train)),
         "validation_file": write(folder / f"{kind}-dev.jsonl", records(kind, validation, 1)),
     }
+
+
+def load(task, train, validation=None, **settings):
+    """With no `validation`, the training files are that too, so that nothing is held out."""
+    files = {"train_file": train, "validation_file": train if validation is None else validation}
+    return load_labelled(LabelSettings(task=task, **files, **settings), "")
+
+
+def advised(refusal):
+    """The settings of each flag that a refusal advises with a value, as the parser reads them."""
+    parser = build_parser("finetune")
+    pattern = r"--(?:keep_labels|ignore_labels|outside_tag|problem_type|label_separator)[= ]\S+"
+    flags = [shlex.split(flag.rstrip(".")) for flag in re.findall(pattern, str(refusal.value))]
+    names = [flag[0][2:].partition("=")[0] for flag in flags]
+    return [{n: getattr(parser.parse_args(f), n)} for n, f in zip(names, flags, strict=True)]
 
 
 def pretrained(folder, family, tokenizer, *overrides, spread=0.3):

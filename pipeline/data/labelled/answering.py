@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import re
+from collections.abc import Sequence
 
 from pipeline.config.labels import LabelSettings
 from pipeline.data.labelled import columns as find
@@ -13,6 +14,7 @@ from pipeline.data.labelled.examples import (
     Answer,
     Columns,
     Example,
+    Reading,
     Settled,
 )
 from pipeline.data.labelled.table import (
@@ -34,7 +36,7 @@ def regroup(table: Table) -> Table:
     """Give each question of the nested form a record."""
     if not {"paragraphs", "qas"} & table.columns.keys():
         return table
-    flat = Table(table.name, table.skips, bad=table.bad)
+    flat = table.without_records()
     for record in table.records:
         paragraphs = _objects(record.fields.get("paragraphs", [record.fields]))
         questions = [(p, question) for p in paragraphs for question in _objects(p.get("qas"))]
@@ -57,7 +59,9 @@ def find_columns(table: Table, settings: LabelSettings) -> Columns:
         raise find.unclear(table, "which are the question and the context", "--text_field Q C")
     nested = [name for name in ANSWER_NAMES if f"{name}.text" in table.columns]
     labels = find.asked_columns(table, settings.label_field, "--label_field")
-    if not (labels := labels or tuple(nested or find.named(table, ANSWER_NAMES))):
+    if not (
+        labels := labels or tuple(nested or table.annotated or find.named(table, ANSWER_NAMES))
+    ):
         raise find.unclear(table, "which column holds the answers", "--label_field")
     return Columns(texts, labels[:1])
 
@@ -84,7 +88,11 @@ class Reader:
         elif isinstance(cell := _parsed(record.value(name)), dict):
             texts, starts = cell.get("text"), cell.get("answer_start")
         elif objects := _objects(cell):
-            return [(item.get("text"), item.get("answer_start")) for item in objects]
+            if any("text" not in item for item in objects):
+                raise Unusable("an answer has no text")
+            return [
+                (item.get("text"), item.get("answer_start", item.get("start"))) for item in objects
+            ]
         else:
             texts, starts = cell, fields.get("answer_start")
         many, places = (
@@ -95,7 +103,7 @@ class Reader:
 
 def _parsed(cell: object) -> object:
     """A table holds the answers as JSON, or as Python prints them."""
-    if isinstance(cell, str) and re.match(r"""\[?\{['"](text|answer_start)""", cell):
+    if isinstance(cell, str) and re.match(r"""\[?\{['"](text|answer_start|start|end)""", cell):
         with contextlib.suppress(ValueError):
             return json.loads(cell)
         try:
@@ -116,8 +124,10 @@ def _find(text: str, start: object, context: str) -> Answer:
     return Answer(text, min(places, key=lambda place: abs(place - near)))
 
 
-def settle(examples: list[Example], reader: Reader, name: str, settings: LabelSettings) -> Settled:
+def settle(
+    examples: list[Example], readings: Sequence[Reading[Reader]], settings: LabelSettings
+) -> Settled:
     if not any(example.answers for example in examples):
-        raise UserError(f"{name}: no question has an answer. Check --label_field.")
+        raise UserError(f"{readings[0].name}: no question has an answer. Check --label_field.")
     may_lack = settings.version_2_with_negative or not all(e.answers for e in examples)
     return Settled(ANSWERS_OR_NONE if may_lack else ANSWERS, examples)

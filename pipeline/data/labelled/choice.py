@@ -2,11 +2,11 @@
 
 import re
 import string
+from collections.abc import Sequence
 
 from pipeline.config.labels import LabelSettings
 from pipeline.data.labelled import columns as find
-from pipeline.data.labelled.class_names import Unlabelled
-from pipeline.data.labelled.examples import CHOICES, Columns, Example, Settled
+from pipeline.data.labelled.examples import CHOICES, Columns, Example, Reading, Settled
 from pipeline.data.labelled.table import (
     Record,
     Table,
@@ -16,6 +16,7 @@ from pipeline.data.labelled.table import (
     list_of,
     text_of,
 )
+from pipeline.data.labelled.unlabelled import Unlabelled, may_be_mark
 from tfrecord_prep.base.errors import UserError
 
 LIST_NAMES = ("choices", "options", "endings", "choices.text", "candidates")
@@ -23,6 +24,7 @@ ONE_CHOICE = re.compile(r"(?i)(?:(?:ending|choice|option|op|answer|sol)[ _]?(\d+
 CONTEXT_NAMES = ("sent1", "context", "article", "passage", "premise", "ctx", "goal", "sentence")
 QUESTION_NAMES = ("sent2", "question", "prompt", "question_stem")
 ANSWER_NAMES = ("label", "answerKey", "answer", "answer_idx", "correct_answer", "correct", "gold")
+AFTERWARDS = re.compile(r"(?i)expla|rationale|solution|subject|topic|categor|concept|title")
 
 
 def find_columns(table: Table, settings: LabelSettings) -> Columns:
@@ -41,6 +43,13 @@ def find_columns(table: Table, settings: LabelSettings) -> Columns:
     )
     if not texts and len(texts := tuple(find.prose_columns(table, (*choices, *labels)))) != 1:
         raise find.unclear(table, "which column holds the question", "--text_field")
+    if not settings.text_field and not find.named(table, CONTEXT_NAMES):
+        others = find.prose_columns(
+            table, (*texts, *choices, *labels, *find.named(table, ANSWER_NAMES))
+        )
+        if others := [name for name in others if not AFTERWARDS.search(name)]:
+            what = f"whether {find.either(others)} is the question's context"
+            raise find.unclear(table, what, "--text_field with both, or with the question alone")
     if len(texts) > 2:
         raise UserError("--text_field takes the question, or a context and then the question.")
     return Columns(texts, labels[:1], choices)
@@ -51,7 +60,12 @@ class Reader:
 
     def __init__(self, table: Table, columns: Columns, settings: LabelSettings) -> None:
         self._columns = columns
-        self._is_index = columns.labels[0] in table.class_names
+        names = table.class_names.get(columns.labels[0], [])
+        self._is_index = bool(names) and not table.has_borrowed_names
+        # Letters or digits are the choices' keys, in whatever order the file has listed them.
+        keys = sorted(names) if all(len(name) == 1 for name in names) else names
+        self._places = [keys.index(name) for name in names]
+        self._ignored, self._known = settings.ignore_labels, settings.label_names
         self.counts_from_0 = columns.choices[0].endswith("0")
 
     def __call__(self, record: Record) -> Example:
@@ -63,30 +77,36 @@ class Reader:
         if len(choices := [text_of(cell) for cell in cells]) < 2:
             raise Unusable("the record has fewer than two choices (--choice_field)")
         label = label_of(record.value(self._columns.labels[0]))
-        if label == "-1" and self._is_index:
-            raise Unlabelled
         texts = (prompt, *(" ".join([*question, choice]) for choice in choices))
         keys = [*map(label_of, list_of(record.fields.get("choices.label")) or ())]
-        if label in keys or self._is_index:
-            return Example(record.place, texts, number=keys.index(label) if keys else int(label))
         plain = [label_of(choice) if choice.strip() else "" for choice in choices]
+        is_known = label in (*keys, *self._known) or (label in plain and not self._is_index)
+        if label in self._ignored or (may_be_mark(label) and not is_known):
+            raise Unlabelled
+        if self._is_index and label.isdecimal() and int(label) < len(self._places):
+            return Example(record.place, texts, number=self._places[int(label)])
+        if label in keys:
+            return Example(record.place, texts, number=keys.index(label))
         return Example(
             record.place, texts, (label,), plain.index(label) if label in plain else None
         )
 
 
-def settle(examples: list[Example], reader: Reader, name: str, settings: LabelSettings) -> Settled:
+def settle(
+    examples: list[Example], readings: Sequence[Reading[Reader]], settings: LabelSettings
+) -> Settled:
+    name, counts_from_0 = readings[0].name, all(r.reader.counts_from_0 for r in readings)
     labelled = [example for example in examples if example.labels]
     seen = {example.labels[0] for example in labelled}
     most = max(len(example.texts) - 1 for example in examples)
     spellings = [
         [str(number) for number in range(most)],
-        *([] if reader.counts_from_0 and "0" in seen else [[*map(str, range(1, most + 1))]]),
+        *([] if counts_from_0 and "0" in seen else [[*map(str, range(1, most + 1))]]),
         list(string.ascii_uppercase[:most]),
         list(string.ascii_lowercase[:most]),
     ]
     fitting = [keys for keys in spellings if seen.issubset(keys)]
-    fitting = fitting[:1] if reader.counts_from_0 else fitting
+    fitting = fitting[:1] if counts_from_0 else fitting
     are_texts = all(example.number is not None for example in labelled)
     if labelled and not settings.label_names and len(fitting) + are_texts != 1:
         raise UserError(

@@ -1,6 +1,7 @@
 """Which columns hold the texts and the labels."""
 
 import re
+import statistics
 from collections.abc import Iterable, Sequence
 
 from pipeline.data.labelled.table import Table, list_of
@@ -14,6 +15,7 @@ PAIR_NAMES = (
     *(("query", other) for other in ("positive", "pos", "passage", "document", "answer")),
     *(("question", other) for other in ("sentence", "passage", "answer")),
     ("premise", "hypothesis"),
+    *(("claim", other) for other in ("evidence", "evidence_text")),
     ("anchor", "positive"),
     ("text", "textpair"),
     ("#1string", "#2string"),
@@ -21,8 +23,24 @@ PAIR_NAMES = (
 LABEL_NAMES = ("label", "labels", "gold_label")
 LESSER_LABEL_NAMES = re.compile(
     r"(.*[_. -])?(label|category|categories|class|target|intent|sentiment|score|rating|stars|topic"
-    r"|tag|emotion|similarity|duplicate|y)s?"
+    r"|tag|emotion|similarity|duplicate|stance|polarity|code|y)s?"
 )
+SCORE_NAME = re.compile(r"(.*[_. -])?(score|rating|stars|similarity|relatedness|grade|price)s?")
+# Beside another text, a column with such a name is part of the example, however short it is.
+PART_NAMES = (
+    "aspect",
+    "aspect_term",
+    "question",
+    "query",
+    "context",
+    "passage",
+    "evidence",
+    "claim",
+)
+ABOUT_THE_RECORD = re.compile(
+    r"(.*[_. -])?(annotator|author|user|username|worker|year|month|fold|confidence|weight|length)s?"
+)
+FEW_VALUES, WORDS_OF_A_SENTENCE = 30, 5
 
 
 def unclear(table: Table, what: str, flag: str) -> UserError:
@@ -71,7 +89,13 @@ def prose_columns(table: Table, but: Sequence[str] = ()) -> list[str]:
         return 2 * len(texts) > len(values) and 10 * len(set(texts)) > len(texts)
 
     found = [name for name, values in table.columns.items() if has_prose(values)]
-    return [name for name in found if name not in but and not is_identifier(name)]
+    return [n for n in found if n not in but and (not is_identifier(n) or _has_sentences(table, n))]
+
+
+def _has_sentences(table: Table, name: str) -> bool:
+    """A column named source may say where a text is from, or be a text."""
+    lengths = [len(str(value).split()) for value in table.columns[name]]
+    return fold(name).endswith("source") and statistics.median(lengths) >= WORDS_OF_A_SENTENCE
 
 
 def named_pair(table: Table, but: Sequence[str] = ()) -> tuple[str, ...]:
@@ -82,5 +106,34 @@ def named_pair(table: Table, but: Sequence[str] = ()) -> tuple[str, ...]:
 def named_labels(table: Table, but: Sequence[str] = ()) -> list[str]:
     """The columns that are called as labels are. Only one is plain."""
     lesser = [name for name in table.columns if LESSER_LABEL_NAMES.fullmatch(fold(name))]
-    found = named(table, LABEL_NAMES) or list(table.class_names) or lesser
+    found = table.annotated or named(table, LABEL_NAMES) or list(table.class_names) or lesser
     return [name for name in found if name not in but]
+
+
+def rival_labels(table: Table, label: str, texts: Sequence[str]) -> list[str]:
+    """The other columns of a few repeating values, if `label` has only a name such as Target."""
+    is_plain = fold(label).endswith(("label", "labels")) or label in table.class_names
+    if is_plain or label in table.annotated or (len(texts) == 2 and is_score(label)):
+        return []
+
+    def has_classes(values: list[object]) -> bool:
+        return 1 < len(set(map(str, values))) <= min(FEW_VALUES, len(values) - 1)
+
+    others = (name for name in table.columns if name != label and name not in texts)
+    others = (n for n in others if not is_identifier(n) and not ABOUT_THE_RECORD.fullmatch(fold(n)))
+    return [n for n in others if has_classes(table.columns[n]) and not spells_out(table, n, label)]
+
+
+def is_score(name: str) -> bool:
+    return bool(SCORE_NAME.fullmatch(fold(name)))
+
+
+def spells_out(table: Table, name: str, label: str) -> bool:
+    """Whether a column is another column's labels again, as label_text is beside label."""
+    pairs = {(str(r.fields.get(name)), str(r.fields.get(label))) for r in table.records}
+    is_named_so = fold(label) in fold(name) or fold(name).startswith("label")
+    return is_named_so and len(pairs) == len(dict(pairs)) == len({own for _, own in pairs})
+
+
+def either(names: Sequence[str]) -> str:
+    return " or ".join(shown((name,)) for name in names)

@@ -4,12 +4,15 @@ import re
 from collections import Counter
 
 from pipeline.data.labelled.table import Table
+from pipeline.data.labelled.tag_schemes import find_marks
 from tfrecord_prep.sources.formats import extension
 from tfrecord_prep.sources.stream import MARK_UNDECODED, UNDECODED, Source
 
 HEADER = re.compile(r"(?i)(\S+\s+)?(word|token|form)s?(\s+\S+)*\s+(\w+_)?(tag|label|ner)s?")
 NO_WORD = re.compile(r"\d+[-.]\d+")  # In CoNLL-U, a contraction or a gap.
 CONLLU_COLUMNS = 10
+HASHTAG = re.compile(r"#[^\s=:]+")
+COMMENT = re.compile(r"(?i)#+(begin|end|(new)?(doc|par|sent)\w*|id|text|columns?)?")
 
 
 def is_conll(source: Source) -> bool:
@@ -34,8 +37,7 @@ def read_conll(source: Source, table: Table) -> None:
     first, is_sound = 0, True
     for number, line in [*lines, (0, "")]:
         cells = between.split(line)
-        is_word = len(cells) == width and (rows or cells[-1] in tags)
-        is_comment = line.startswith("#") and not is_word
+        is_comment = line.startswith("#") and _is_comment(cells, width, tags, bool(rows))
         if not line or line.startswith("-DOCSTART-"):
             if rows and is_sound:
                 columns = enumerate(zip(*rows, strict=True), 1)
@@ -53,3 +55,15 @@ def read_conll(source: Source, table: Table) -> None:
         elif width != CONLLU_COLUMNS or not NO_WORD.fullmatch(cells[0]):
             first = first if rows else number
             rows.append(cells)
+
+
+def _is_comment(cells: list[str], width: int, tags: set[str], is_in_sentence: bool) -> bool:
+    """Of a line that begins with #. `tags` are the last cells of the lines that do not."""
+    is_hashtag = bool(HASHTAG.fullmatch(cells[0])) and not COMMENT.fullmatch(cells[0])
+    if len(cells) != width:
+        return not (is_hashtag and is_in_sentence)
+    if is_in_sentence or is_hashtag or cells[-1] in tags:
+        return False
+    # A tag that no other line has, such as that of the sign # itself.
+    is_tag = cells[-1] == "#" or cells[-1].isupper() or find_marks(cells[-1:])
+    return not is_tag or " " in cells[0] or any("=" in cell for cell in cells)

@@ -6,11 +6,16 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Generic, NamedTuple, TypeVar
+
+from pipeline.data.labelled.copies import Key, copy_keys, linked
+from pipeline.data.labelled.tag_schemes import TagScheme
 
 # With transformers' three problem types, the kinds of label.
 TAGS, ANSWERS, ANSWERS_OR_NONE, CHOICES = "tags", "answers", "answers_or_none", "choices"
 PAIRS, SCORED_PAIRS, TEXTS = "pairs", "scored_pairs", "texts"
+R = TypeVar("R")
+T = TypeVar("T")
 
 
 class Answer(NamedTuple):
@@ -35,12 +40,23 @@ class Columns(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
+class Reading(NamedTuple, Generic[R]):
+    """The examples of a file, or of several that have the same columns."""
+
+    name: str
+    columns: Columns
+    reader: R
+    examples: list[Example]
+    is_training: bool
+
+
 class Settled(NamedTuple):
     """What the labels mean, which only all of them together can tell."""
 
     problem: str
     examples: list[Example]
     labels: tuple[str, ...] = ()
+    scheme: TagScheme | None = None
 
 
 @dataclass(frozen=True)
@@ -52,6 +68,9 @@ class LabelledData:
     validation: Sequence[Example]
     name: str  # For the card. It is no whole path.
     left_out: int = 0
+    scheme: TagScheme | None = None  # Of tags that mark entities.
+    prefix: str = ""  # What was put before each text.
+    other_split: "LabelledData | None" = None  # That of a stored run, if it may differ.
 
     @functools.cached_property
     def fingerprints(self) -> tuple[str, ...]:
@@ -68,15 +87,36 @@ class LabelledData:
         seen = {label for example in self.train for label in example.labels}
         return [label for label in self.labels if label not in seen]
 
+    def _keys(self, example: Example) -> list[Key]:
+        return copy_keys(example.texts, example.labels, self.task, self.prefix)
+
     @functools.cached_property
+    def in_training(self) -> list[bool]:
+        """Whether each validation example has a copy in training."""
+        seen = {key for example in self.train for key in self._keys(example)}
+        return [not seen.isdisjoint(self._keys(example)) for example in self.validation]
+
+    @property
     def leaked(self) -> int:
-        """Validation examples whose text is also in training, but for case and spacing."""
-        seen = {folded(example.texts) for example in self.train}
-        return sum(folded(example.texts) in seen for example in self.validation)
+        return sum(self.in_training)
+
+    @property
+    def scores_training(self) -> bool:
+        return all(self.in_training)
+
+    @functools.cached_property
+    def is_scored(self) -> list[bool]:
+        """Validation examples that are in training count only if there are no others."""
+        has_no_others = self.scores_training
+        return [has_no_others or not is_known for is_known in self.in_training]
+
+    def scored(self, items: Sequence[T]) -> list[T]:
+        """Given an item for each validation example, return those of the ones that are scored."""
+        return [item for item, counts in zip(items, self.is_scored, strict=True) if counts]
+
+    def scored_groups(self) -> list[int]:
+        """A number for each scored example, which its copies share."""
+        return linked([self._keys(example) for example in self.scored(self.validation)])
 
     def with_labels(self, labels: Sequence[str]) -> "LabelledData":
         return dataclasses.replace(self, labels=tuple(labels))
-
-
-def folded(texts: Sequence[str]) -> str:
-    return "\n".join(" ".join(text.casefold().split()) for text in texts)

@@ -1,5 +1,6 @@
 """Which files hold a set's examples, and their records."""
 
+import dataclasses
 import itertools
 import json
 import re
@@ -7,6 +8,7 @@ from collections.abc import Sequence
 
 from pipeline.config.labels import TAGGING, LabelSettings
 from pipeline.data.labelled.conll import is_conll, read_conll
+from pipeline.data.labelled.fasttext import is_fasttext, read_fasttext
 from pipeline.data.labelled.json_file import read_json
 from pipeline.data.labelled.table import Table
 from tfrecord_prep.base import storage
@@ -90,40 +92,77 @@ def _files(paths: Sequence[str], output_dir: str, split: str) -> list[FileInfo]:
     return files
 
 
-def read_table(files: Sequence[FileInfo], settings: LabelSettings, splits: Sequence[str]) -> Table:
-    """`splits` are the names that this set may have inside a JSON file."""
-    table = Table(name_files([file.path for file in files]), settings.on_error == "skip")
-    room = MOST_BYTES
-    _check_size(table, room - sum(file.size for file in files))
+def read_tables(
+    files: Sequence[FileInfo], settings: LabelSettings, splits: Sequence[str]
+) -> list[Table]:
+    """Neighbouring files share a table if their columns and the names of their classes agree.
+
+    `splits` are the names that this set may have inside a JSON file.
+    """
+    name, room = name_files([file.path for file in files]), MOST_BYTES
+    _check_size(name, room - sum(file.size for file in files))
+    runs: list[list[Table]] = []
     for file in files:
+        table = Table(file.path, settings.on_error == "skip")
 
         def note(text: str, path: str = file.path) -> None:
             log.info("%s: %s.", path, text)
 
         with Source(FileRange(file, 0, file.size), settings.encoding, note) as source:
             for size in map(len, source.unpacked_blocks()) if source.compressed else [file.size]:
-                _check_size(table, room := room - size)
-            kind = source.binary_format or format_of(file.path)
-            if kind in NEVER_TEXT:
-                raise UserError(
-                    f"{file.path} is an archive, a workbook or a document, and not a table of "
-                    "examples. Unpack it, or save it as CSV."
-                )
-            if kind in ("parquet", "arrow"):
-                room -= _read_arrow(source, kind, table, room)
-            elif kind == "json" or (kind != "csv" and source.guess_format() == "json"):
-                read_json(source, table, splits, has_list_cells=settings.task == TAGGING)
-            elif settings.task == TAGGING and is_conll(source):
-                read_conll(source, table)
-            elif source.head.strip():
-                _read_delimited(source, table, settings)
-    return table
+                _check_size(name, room := room - size)
+            room -= _read_file(source, table, settings, splits, room)
+        if runs and _are_alike(runs[-1][0], table):
+            runs[-1].append(table)
+        else:
+            runs.append([table])
+    return [_joined(run) for run in runs]
 
 
-def _check_size(table: Table, room: int) -> None:
+def _read_file(
+    source: Source, table: Table, settings: LabelSettings, splits: Sequence[str], room: int
+) -> int:
+    """Return the bytes that it grew by, unpacked."""
+    kind = source.binary_format or format_of(source.path)
+    if kind in NEVER_TEXT:
+        raise UserError(
+            f"{source.path} is an archive, a workbook or a document, and not a table of "
+            "examples. Unpack it, or save it as CSV."
+        )
+    if kind in ("parquet", "arrow"):
+        return _read_arrow(source, kind, table, room)
+    if kind != "json" and is_fasttext(source):
+        read_fasttext(source, table, settings.task)
+    elif kind == "json" or (kind != "csv" and source.guess_format() == "json"):
+        read_json(source, table, splits, has_list_cells=settings.task == TAGGING)
+    elif settings.task == TAGGING and is_conll(source):
+        read_conll(source, table)
+    elif source.head.strip():
+        _read_delimited(source, table, settings)
+    return 0
+
+
+def _are_alike(first: Table, other: Table) -> bool:
+    """Columns that have only numbers for names may be in another order in each file."""
+    has_names = not all(map(str.isdecimal, first.columns))
+    same = first.columns.keys() == other.columns.keys() and first.class_names == other.class_names
+    return has_names and same
+
+
+def _joined(tables: Sequence[Table]) -> Table:
+    return dataclasses.replace(
+        tables[0],
+        name=name_files([table.name for table in tables]),
+        records=[record for table in tables for record in table.records],
+        bad=[line for table in tables for line in table.bad],
+        unlabelled=sum(table.unlabelled for table in tables),
+    )
+
+
+def _check_size(name: str, room: int) -> None:
     if room < 0:
         raise UserError(
-            f"{table.name}: the examples are over {MOST_BYTES >> 30} GiB, which is the most that "
+            f"{name}: the examples are over {MOST_BYTES >> 30} GiB, which is the most that "
             "is held in memory. Give a sample of them."
         )
 
@@ -167,7 +206,7 @@ def _read_arrow(source: Source, kind: str, table: Table, room: int) -> int:
             else record_batches(file)
         ):
             size += batch.nbytes
-            _check_size(table, room + len(data) - size)
+            _check_size(table.name, room + len(data) - size)
             about = json.loads((batch.schema.metadata or {}).get(b"huggingface", b"{}"))
             for name, feature in about.get("info", {}).get("features", {}).items():
                 inner = feature[0] if isinstance(feature, list) else feature.get("feature", feature)

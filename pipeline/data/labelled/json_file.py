@@ -57,6 +57,10 @@ def _values(source: Source, table: Table) -> Iterator[tuple[str, object]]:
 def _records(value: object, path: str, splits: Sequence[str], has_list_cells: bool) -> list[object]:
     if not isinstance(value, dict):
         return value if isinstance(value, list) else [value]
+    if isinstance(value.get("data"), dict) and isinstance(value.get("annotations"), list):
+        return [value]  # One task of Label Studio.
+    if isinstance(value.get("text"), str) and value.keys() & {"label", "labels", "entities"}:
+        return [value]  # Its lists are its spans.
     if isinstance(value.get("columns"), list) and isinstance(value.get("data"), list):
         names = [str(name) for name in value["columns"]]
         return [dict(zip(names, row, strict=False)) for row in value["data"]]

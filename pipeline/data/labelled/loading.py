@@ -1,23 +1,28 @@
 """From the settings to a training and a validation set, with an account of both."""
 
-import hashlib
+import dataclasses
 import importlib
+import itertools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import ModuleType
+from typing import TypeVar
 
 from pipeline.config import labels as tasks
 from pipeline.config.labels import LabelSettings
-from pipeline.data.labelled.class_names import Unlabelled
-from pipeline.data.labelled.examples import Columns, Example, LabelledData, Settled, folded
-from pipeline.data.labelled.files import HELD_OUT, find_labelled_files, read_table
+from pipeline.data.labelled import several_files
+from pipeline.data.labelled.examples import Columns, Example, LabelledData, Reading, Settled
+from pipeline.data.labelled.files import HELD_OUT, find_labelled_files, read_tables
+from pipeline.data.labelled.splitting import hold_out, hold_out_by_text
 from pipeline.data.labelled.table import Record, Table, Unusable
+from pipeline.data.labelled.tool_exports import plain_records
+from pipeline.data.labelled.unlabelled import Unlabelled
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import counted, log
 from tfrecord_prep.base.storage import FileInfo
 
-# Each has `find_columns`, a `Reader` of records, `settle`, and perhaps `regroup`.
+# Each has `find_columns`, a `Reader` of records, `settle`, and perhaps `regroup` and `relabeller`.
 FORMS = {
     tasks.CLASSIFICATION: "classification",
     tasks.TAGGING: "tagging",
@@ -26,49 +31,80 @@ FORMS = {
     tasks.SIMILARITY: "similarity",
     **dict.fromkeys(tasks.WRITING, "writing"),
 }
-HELD_OUT_SHARE, USUAL_HELD_OUT, LISTED = 0.1, 5000, 10
+LISTED = 10
+Item = TypeVar("Item", Record, Example)
 
 
 def load_labelled(settings: LabelSettings, output_dir: str) -> LabelledData:
     task = str(settings.task)
     form = importlib.import_module(f"{__package__}.{FORMS[task]}")
     train_files, validation_files = find_labelled_files(settings, output_dir)
-    table = _table(form, train_files, settings, ["train"])
-    columns = _columns(form, table, settings)
-    reader = form.Reader(table, columns, settings)
-    train, left_out = _examples(table, reader, "training")
-    validation: list[Example] = []
-    if validation_files:
-        other = _table(form, validation_files, settings, HELD_OUT)
-        other.class_names = table.class_names | other.class_names
-        names = {name for part in columns for name in part}
-        own = columns if names <= _names(other) else _columns(form, other, settings)
-        validation, more = _examples(other, form.Reader(other, own, settings), "validation")
-        left_out += more
-        if len(own.texts) != len(columns.texts) and task == tasks.CLASSIFICATION:
-            raise UserError(f"{other.name} has other columns than {table.name}. Name them alike.")
-    settled: Settled = form.settle(train + validation, reader, table.name, settings)
-    train, validation = settled.examples[: len(train)], settled.examples[len(train) :]
-    if not validation:
-        train, validation = _hold_out(train, task, settings.validation_fraction)
-    name = settings.dataset_name or storage.basename(train_files[0].path)
-    data = LabelledData(task, settled.problem, settled.labels, train, validation, name, left_out)
+    training = _tables(form, train_files, settings, ["train"])
+    held_out = _tables(form, validation_files, settings, HELD_OUT) if validation_files else []
+    readings, left_out = _read(form, training, held_out, settings)
+    examples = [example for reading in readings for example in reading.examples]
+    settled: Settled = form.settle(examples, readings, settings)
+    size = sum(len(reading.examples) for reading in readings if reading.is_training)
+    data = LabelledData(
+        task,
+        settled.problem,
+        settled.labels,
+        settled.examples[:size],
+        settled.examples[size:],
+        settings.dataset_name or storage.basename(train_files[0].path),
+        left_out,
+        settled.scheme,
+        settings.source_prefix or "",
+    )
+    if not data.validation:
+        log.info("There are no validation examples, so some are held out (--validation_fraction).")
+        data = _with_held_out(data, settings.validation_fraction)
     _give_account(data)
     return data
 
 
-def _names(table: Table) -> set[str]:
-    return {*table.columns, *(name.partition(".")[0] for name in table.columns)}
-
-
-def _table(
+def _tables(
     form: ModuleType, files: Sequence[FileInfo], settings: LabelSettings, splits: Sequence[str]
-) -> Table:
-    table = read_table(files, settings, splits)
-    table = form.regroup(table) if hasattr(form, "regroup") else table
-    if not table.records:
-        raise UserError(f"{table.name} has no examples. {''.join(table.bad[:1]) or 'Check it'}.")
-    return table
+) -> list[Table]:
+    tables = [plain_records(table) for table in read_tables(files, settings, splits)]
+    tables = list(map(form.regroup, tables)) if hasattr(form, "regroup") else tables
+    if not any(table.records for table in tables):
+        why = "".join(tables[0].bad[:1]) or (
+            "None is labelled" if tables[0].unlabelled else "Check it"
+        )
+        raise UserError(f"{tables[0].name} has no examples. {why}.")
+    return tables
+
+
+def _read(
+    form: ModuleType, training: list[Table], held_out: list[Table], settings: LabelSettings
+) -> tuple[list[Reading[object]], int]:
+    """Also return how many records gave no example."""
+    tables = [*training, *held_out]
+    several_files.share_class_names(tables, settings)
+    reasons = [Counter[str]() for _ in tables]
+    readings: dict[int, Reading[object]] = {}
+    for number, table in enumerate(tables):
+        if table.records:
+            first = next(iter(readings.values()), None)
+            is_alike = first and several_files.has_columns(table, first.columns)
+            columns = first.columns if first and is_alike else _columns(form, table, settings)
+            reader = form.Reader(table, columns, settings)
+            examples = _examples(table.records, reader, table, reasons[number])
+            readings[number] = Reading(
+                table.name, columns, reader, examples, number < len(training)
+            )
+    if hasattr(form, "relabeller"):
+        relabel = form.relabeller([*readings.values()], settings)
+        for number, reading in readings.items():
+            reading.examples[:] = _examples(
+                reading.examples, relabel, tables[number], reasons[number]
+            )
+    left_out = sum(itertools.starmap(_report_left_out, zip(tables, reasons, strict=True)))
+    _require_examples([reading for reading in readings.values() if reading.is_training])
+    _require_examples([reading for reading in readings.values() if not reading.is_training])
+    several_files.check_agreement([*readings.values()], str(settings.task))
+    return [*readings.values()], left_out
 
 
 def _columns(form: ModuleType, table: Table, settings: LabelSettings) -> Columns:
@@ -79,48 +115,54 @@ def _columns(form: ModuleType, table: Table, settings: LabelSettings) -> Columns
 
 
 def _examples(
-    table: Table, reader: Callable[[Record], Example | None], part: str
-) -> tuple[list[Example], int]:
-    """Also return how many records gave none."""
-    examples, reasons = [], Counter[str]()
-    for record in table.records:
+    items: Iterable[Item],
+    read: Callable[[Item], Example | None],
+    table: Table,
+    reasons: Counter[str],
+) -> list[Example]:
+    examples = []
+    for item in items:
         try:
-            if example := reader(record):
+            if example := read(item):
                 examples.append(example)
             else:
                 reasons["that are empty, or lack --positive_label"] += 1
         except Unlabelled:
-            reasons["whose label is -1"] += 1
+            table.unlabelled += 1
         except Unusable as problem:
-            table.refuse(record.place, str(problem))
+            table.refuse(item.place, str(problem))
+    return examples
+
+
+def _report_left_out(table: Table, reasons: Counter[str]) -> int:
+    reasons["that are marked as unlabelled"] = table.unlabelled
     reasons["that are bad"] = len(table.bad)
     for line in table.bad[:LISTED]:
         log.warning("Skipped %s.", line)
     if account := "; ".join(f"{count:,} {reason}" for reason, count in (+reasons).items()):
         log.warning("%s: left out %s.", table.name, account)
-    if not examples:
-        fix = "Check the flags above." if part == "training" else "Pass --validation_fraction 0.1."
-        raise UserError(f"{table.name} has no {part} example with a label that can be used. {fix}")
-    return examples, reasons.total()
+    return reasons.total()
 
 
-def _hold_out(
-    examples: Sequence[Example], task: str, share: float | None
-) -> tuple[list[Example], list[Example]]:
-    """By a hash of the text, so the seed does not matter. Copies, and a context, stay together."""
-    decides = {tasks.ANSWERING: slice(1, 2), tasks.SIMILARITY: slice(1)}.get(task, slice(None))
-    keys = [hashlib.sha256(folded(e.texts[decides]).encode()).digest() for e in examples]
-    sizes, count = Counter(keys), len(examples)
-    if len(sizes) < 2:
-        raise UserError("The examples are too few to hold any out. Pass --validation_file.")
-    wanted, held = share * count if share else min(HELD_OUT_SHARE * count, USUAL_HELD_OUT), set()
-    for key in sorted(sizes)[:-1]:
-        held.add(key)
-        if (wanted := wanted - sizes[key]) < 0.5:
-            break
-    log.info("There are no validation examples, so some are held out (--validation_fraction).")
-    pairs = list(zip(examples, keys, strict=True))
-    return [e for e, key in pairs if key not in held], [e for e, key in pairs if key in held]
+def _require_examples(readings: Sequence[Reading[object]]) -> None:
+    if readings and not any(reading.examples for reading in readings):
+        part, fix = "validation", "Hold some out with --validation_fraction 0.1 in its place."
+        if readings[0].is_training:
+            part, fix = "training", "Check the flags above."
+        raise UserError(
+            f"{readings[0].name} has no {part} example with a label that can be used. {fix}"
+        )
+
+
+def _with_held_out(data: LabelledData, share: float | None) -> LabelledData:
+    def split(are_held: Sequence[bool]) -> LabelledData:
+        train = [e for e, is_held in zip(data.train, are_held, strict=True) if not is_held]
+        held = list(itertools.compress(data.train, are_held))
+        return dataclasses.replace(data, train=train, validation=held)
+
+    own = hold_out(data.train, data.task, share, data.prefix)
+    other = hold_out_by_text(data.train, data.task, share)
+    return dataclasses.replace(split(own), other_split=None if other == own else split(other))
 
 
 def _give_account(data: LabelledData) -> None:
@@ -132,9 +174,15 @@ def _give_account(data: LabelledData) -> None:
         log.warning(
             "Training lacks %s, which cannot be learned: %s", counted(len(lacking), "label"), shown
         )
-    if data.leaked:
+    if data.scores_training:
         log.warning(
-            "Also in training, which flatters the scores: %s of %s.",
+            "Also in training: %s of %s. So each score is a training score.",
+            f"{data.leaked:,}",
+            counted(data.leaked, "validation example"),
+        )
+    elif data.leaked:
+        log.info(
+            "Also in training, and so left out of the scores: %s of %s.",
             f"{data.leaked:,}",
             counted(len(data.validation), "validation example"),
         )

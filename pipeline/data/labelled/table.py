@@ -7,7 +7,7 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from tfrecord_prep.base.errors import UserError
@@ -42,6 +42,13 @@ class Table:
     records: list[Record] = field(default_factory=list)
     class_names: dict[str, list[str]] = field(default_factory=dict)  # As `datasets` stores them.
     bad: list[str] = field(default_factory=list)
+    unlabelled: int = 0  # Records that were left out for having no label.
+    has_borrowed_names: bool = False  # Whether `class_names` are another file's.
+    is_export: bool = False  # Of a labelling tool, where a label may not have been given yet.
+    annotated: list[str] = field(default_factory=list)  # Fields that such a tool says are labels.
+
+    def without_records(self) -> "Table":
+        return replace(self, records=[])
 
     def add(self, place: str, fields: dict[str, object], after_blank: bool = False) -> None:
         self.records.append(Record(place, dict(_flat(fields)), after_blank))
@@ -88,16 +95,19 @@ def text_of(value: object) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def label_of(value: object) -> str:
-    """The same name, whether a file holds 1, 1.0 or "1", and true or "TRUE"."""
+def spelling_of(value: object) -> str:
+    """A label as it is typed, but the same for true and "TRUE"."""
     if is_blank(value):
         raise Unusable("the label is empty")
     if isinstance(value, list | dict):
         raise Unusable("the label is a list or an object (--label_field)")
     label = text_of(value).strip()
-    if label.lower() in ("true", "false"):
-        return label.capitalize()
-    return re.sub(r"^(-?\d+)\.0+$", r"\1", label)
+    return label.capitalize() if label.lower() in ("true", "false") else label
+
+
+def label_of(value: object) -> str:
+    """The same name, whether a file holds 1, 1.0 or "1"."""
+    return re.sub(r"^(-?\d+)\.0+$", r"\1", spelling_of(value))
 
 
 def number_of(label: str) -> float | None:

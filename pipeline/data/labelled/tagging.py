@@ -1,18 +1,30 @@
 """Words, with a tag for each."""
 
 import re
+from collections import Counter
+from collections.abc import Sequence
 
 from pipeline.config.labels import LabelSettings
 from pipeline.data.labelled import columns as find
-from pipeline.data.labelled.class_names import class_name, in_order
-from pipeline.data.labelled.examples import TAGS, Columns, Example, Settled
-from pipeline.data.labelled.table import Record, Table, Unusable, is_blank, list_of, text_of
+from pipeline.data.labelled import spans
+from pipeline.data.labelled.class_names import ClassNames, in_order, refuse_other_cases
+from pipeline.data.labelled.examples import TAGS, Columns, Example, Reading, Settled
+from pipeline.data.labelled.table import (
+    Record,
+    Table,
+    Unusable,
+    is_blank,
+    label_of,
+    list_of,
+    text_of,
+)
+from pipeline.data.labelled.tag_schemes import OUTSIDE, find_marks, find_scheme
+from pipeline.data.labelled.unlabelled import Unlabelled
 from tfrecord_prep.base.errors import UserError
 
 WORD_NAMES = ("tokens", "words", "token", "word", "form")
 TAG_NAMES = ("ner_tags", "ner", "labels", "tags", "label", "tag", "ner_tag")
 SENTENCE_NAME = re.compile(r"(?i)sent(ence)?[ _]?(#|id|idx|no|number|num)?")
-IOB = re.compile(r"O|[BIESLU](-.+)?")
 CHUNKS = {"B-NP", "I-NP"}
 
 
@@ -37,7 +49,7 @@ def regroup(table: Table) -> Table:
         sentences += [[]] * (record.after_blank or own != last or not sentences)
         sentences[-1].append(record)
         last = own
-    grouped = Table(table.name, table.skips, [], table.class_names, table.bad)
+    grouped = table.without_records()
     for rows in sentences:
         grouped.add(rows[0].place, {n: [r.fields.get(n) for r in rows] for n in table.columns})
     return grouped
@@ -54,10 +66,15 @@ def find_columns(table: Table, settings: LabelSettings) -> Columns:
 
     tags = find.asked_columns(table, settings.label_field, "--label_field")
     words = find.asked_columns(table, settings.text_field, "--text_field")
+    with_spans = spans.span_columns(table)
+    if with_spans and set(tags) <= set(with_spans) and (tags or not _has_tag_lists(table)):
+        return _find_span_columns(table, words, tags or tuple(with_spans))
     tags = tags or tuple(find.named(table, TAG_NAMES)[:1])
+    if tags and not words and not values(tags[0]) and not find.named(table, WORD_NAMES):
+        return _find_span_columns(table, words, tags)  # No text of this file has an entity.
     if not tags:
-        iob = [name for name in table.columns if all(map(IOB.fullmatch, values(name)))]
-        iob = [name for name in iob if len(values(name)) > 1] or iob
+        iob = [name for name in table.columns if _are_marked(values(name))]
+        iob = iob or [n for n in table.columns if values(n) in ({"O"}, {"0"})]
         tags = tuple([name for name in iob if not values(name) & CHUNKS] or iob)
     rest = [n for n in table.columns if n not in tags and not find.is_identifier(n)]
     rest = [name for name in rest if not all(map(str.isdecimal, values(name)))]
@@ -73,26 +90,81 @@ def find_columns(table: Table, settings: LabelSettings) -> Columns:
     return Columns(words, tags)
 
 
+def _are_marked(tags: set[str]) -> bool:
+    """Whether all have a mark such as B-, but for the outside tag."""
+    marks = find_marks(tags)
+    bare = [tag for tag in tags if not (marks and marks.fullmatch(tag) or OUTSIDE.fullmatch(tag))]
+    return bool(marks) and len(bare) <= 1
+
+
+def _has_tag_lists(table: Table) -> bool:
+    tags = set(find.named(table, TAG_NAMES)).difference(spans.span_columns(table))
+    return bool(tags and find.named(table, WORD_NAMES))
+
+
+def _find_span_columns(table: Table, texts: tuple[str, ...], labels: tuple[str, ...]) -> Columns:
+    if len(labels) > 1:
+        raise find.unclear(table, f"whether {find.either(labels)} holds the spans", "--label_field")
+    texts = texts or tuple(find.named(table, find.TEXT_NAMES) or find.prose_columns(table, labels))
+    if len(texts) != 1:
+        raise find.unclear(table, "which column holds the text of the spans", "--text_field")
+    return Columns(texts, labels)
+
+
 class Reader:
     def __init__(self, table: Table, columns: Columns, settings: LabelSettings) -> None:
-        self._columns = columns
-        self.names = settings.label_names or table.class_names.get(columns.labels[0], ())
+        self._columns, self._is_export = columns, table.is_export
+        self._ignored, column = set(settings.ignore_labels), columns.labels[0]
+        self._has_spans = column in spans.span_columns(table) or not any(
+            _items(record.fields.get(column)) for record in table.records
+        )
+        self._name = ClassNames(table, column, settings)
+        self.names, self.spans, self.spans_inside_words = self._name.names, 0, 0
 
     def __call__(self, record: Record) -> Example | None:
-        words, tags = (_items(record.value(names[0])) for names in self._columns[:2])
-        if len(words) != len(tags):
-            raise Unusable(f"the record has {len(words)} words and {len(tags)} tags")
-        labels = tuple(class_name(tag, self.names) for tag in tags)
-        return Example(record.place, tuple(map(text_of, words)), labels) if words else None
+        if self._has_spans:
+            words, tags = self._from_spans(record)
+        else:
+            cells, marks = (_items(record.value(names[0])) for names in self._columns[:2])
+            if len(cells) != len(marks):
+                raise Unusable(f"the record has {len(cells)} words and {len(marks)} tags")
+            words = [*map(text_of, cells)]
+            tags = [*map(self._name if self.names else label_of, marks)]
+        if self._ignored.intersection(tags):
+            raise Unlabelled
+        return Example(record.place, tuple(words), tuple(tags)) if words else None
+
+    def _from_spans(self, record: Record) -> tuple[list[str], list[str]]:
+        column = self._columns.labels[0]
+        if not isinstance(text := record.value(self._columns.texts[0]), str):
+            raise Unusable("the text of the spans is not a string (--text_field)")
+        cell = record.fields.get(column) if self._is_export else record.value(column)
+        found = spans.read_spans(cell, text)
+        self.spans += len(found)
+        self.spans_inside_words += sum(spans.cuts_a_word(span, text) for span in found)
+        return spans.tagged_words(text, found)
 
 
-def settle(examples: list[Example], reader: Reader, name: str, settings: LabelSettings) -> Settled:
-    seen = {label for example in examples for label in example.labels}
-    if not reader.names and all(map(str.isdecimal, seen)):
+def settle(
+    examples: list[Example], readings: Sequence[Reading[Reader]], settings: LabelSettings
+) -> Settled:
+    counts, name = Counter(tag for e in examples for tag in e.labels), readings[0].name
+    names = [*dict.fromkeys(own for reading in readings for own in reading.reader.names)]
+    for reading in readings:
+        if 2 * reading.reader.spans_inside_words > max(reading.reader.spans, 2):
+            raise UserError(
+                f"{reading.name}: most spans begin or end inside a word. Give each one's start in "
+                "characters from 0, and as its end the place after its last character."
+            )
+    if not names and all(tag.lstrip("-").isdecimal() for tag in counts):
         raise UserError(
             f"{name}: its tags are numbers, which do not show where an entity begins. Name them "
             "in order with --label_names, such as: --label_names O B-PER I-PER"
         )
-    if len(labels := in_order(seen, reader.names or ["O"] * ("O" in seen))) < 2:
+    if len(labels := in_order(counts, names or ["O"] * ("O" in counts))) < 2:
         raise UserError(f"{name}: every word has the same tag. Check --label_field.")
-    return Settled(TAGS, examples, labels)
+    counts.update(dict.fromkeys(labels, 0))
+    scheme = find_scheme(counts, name, settings.outside_tag)
+    if scheme:
+        refuse_other_cases(counts.keys() - {*scheme.outside, *names}, name, settings)
+    return Settled(TAGS, examples, labels, scheme)

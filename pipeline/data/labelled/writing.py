@@ -1,10 +1,11 @@
 """A text, and its summary or its translation."""
 
 import re
+from collections.abc import Sequence
 
 from pipeline.config.labels import SUMMARIZATION, LabelSettings
 from pipeline.data.labelled import columns as find
-from pipeline.data.labelled.examples import TEXTS, Columns, Example, Settled
+from pipeline.data.labelled.examples import TEXTS, Columns, Example, Reading, Settled
 from pipeline.data.labelled.table import Record, Table, is_blank, printed_object, text_of
 
 SOURCES = ("source", "src", "input", "source_text", "input_text")
@@ -29,8 +30,9 @@ def find_columns(table: Table, settings: LabelSettings) -> Columns:
     labels = find.asked_columns(table, settings.label_field, "--label_field")
     texts = texts or _language(table, settings.source_lang, "--source_lang")
     labels = labels or _language(table, settings.target_lang, "--target_lang")
+    labels = labels or tuple(table.annotated)
     labels = labels or _usual(table, SUMMARIES * summarizes, TARGETS, texts)
-    texts = texts or _usual(table, DOCUMENTS * summarizes, SOURCES, labels)
+    texts = texts or _usual(table, DOCUMENTS * (summarizes or table.is_export), SOURCES, labels)
     if len(texts) != 1 or len(labels) != 1 or texts == labels:
         flags = "one --text_field and one --label_field"
         raise find.unclear(
@@ -66,10 +68,14 @@ class Reader:
 
     def __call__(self, record: Record) -> Example | None:
         text, target = map(record.value, self._fields)
+        if isinstance(target, list) and len(target) < 2:  # As labelling tools export it.
+            target = next(iter(target), None)
         if is_blank(text) or is_blank(target):
             return None
         return Example(record.place, (self._prefix + text_of(text),), (text_of(target),))
 
 
-def settle(examples: list[Example], reader: Reader, name: str, settings: LabelSettings) -> Settled:
+def settle(
+    examples: list[Example], readings: Sequence[Reading[Reader]], settings: LabelSettings
+) -> Settled:
     return Settled(TEXTS, examples)

@@ -1,14 +1,17 @@
 import json
 import math
+import random
+import tracemalloc
 
 import numpy as np
 import pytest
 import torch
 import transformers
+from sklearn.svm import LinearSVC
 from support import corpus, labelled, training
 
 import tpu_mlm
-from pipeline.comparison import baselines, intervals
+from pipeline.comparison import baselines, intervals, one_against_rest
 from pipeline.comparison.masked_words import mask_words
 from pipeline.config.labels import LabelSettings
 from pipeline.data.labelled.loading import load_labelled
@@ -135,3 +138,54 @@ def test_a_users_page_is_not_overwritten(tmp_path, text_file, cli):
     (tmp_path / "compare.html").write_text("mine")
     code, _, said = cli("compare", "a", "b", "--input", text_file, "--output_dir", tmp_path)
     assert code == 2 and "never overwritten" in said
+
+
+def test_copies_do_not_narrow_an_interval():
+    hits = np.random.default_rng(0).random(50) < 0.5
+    once = intervals.estimate(intervals.bootstrap([ratio(hits)]))
+    copies = intervals.bootstrap([ratio(np.tile(hits, 4))], [*range(50)] * 4)
+    assert intervals.estimate(copies) == pytest.approx(once)
+
+
+def test_the_baseline_for_many_labels_keeps_no_weights_and_still_learns(tmp_path, monkeypatch):
+    lots, count = random.Random(0), 100
+    words = ["".join(lots.choices("abcdefghijklmnop", k=7)) for _ in range(3000)]
+
+    def rows(each):
+        return [
+            {"text": " ".join([words[n], *lots.sample(words[count:], 4)]), "label": f"c{n}"}
+            for n in [*range(count)] * each
+        ]
+
+    files = (labelled.write(tmp_path / f"{each}.jsonl", rows(each)) for each in (4, 1))
+    data, trained_on, fit = labelled.load("text-classification", *files), [], LinearSVC.fit
+
+    def counting_fit(self, known, labels):
+        trained_on.append(known.shape)
+        tracemalloc.start()
+        return fit(self, known, labels)
+
+    monkeypatch.setattr(LinearSVC, "fit", counting_fit)
+    monkeypatch.setattr(one_against_rest, "MOST_VALUES", 1)
+    try:
+        guesses = baselines.baseline_predictions(data)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    examples, features = np.max(trained_on, 0)
+    assert examples <= 4 + one_against_rest.LEAST_RIVALS and peak < count * features * 8 / 4
+    assert FINE_TUNING[data.task].score(data, guesses).scores["eval_accuracy"] > 0.95
+
+
+@pytest.mark.slow
+def test_a_comparison_on_training_examples_says_so(bpe, tmp_path):
+    files = labelled.files(tmp_path, "single", train=16)
+    files["validation_file"] = files["train_file"]
+    model = labelled.pretrained(tmp_path / "bert", "bert", bpe)
+    found = tpu_mlm.compare(
+        tpu_mlm.CompareConfig(
+            models=model, **files, seeds=2, max_steps=1, output_dir=tmp_path / "c"
+        )
+    )
+    assert found["task"]["measure"] == "Accuracy (a training score)"
+    assert found["verdict"][0].startswith("On your task's training examples")

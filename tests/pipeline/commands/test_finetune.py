@@ -7,6 +7,9 @@ import numpy as np
 import pytest
 from support import labelled, training
 
+import tpu_mlm
+from pipeline.commands.finetune import describe, finetune_on
+from pipeline.data.labelled.loading import load_labelled
 from tfrecord_prep.base.errors import UserError
 
 
@@ -95,3 +98,59 @@ def test_a_users_predictions_are_not_overwritten(model, tmp_path):
     (tmp_path / "predictions.jsonl").write_text("mine")
     with pytest.raises(UserError, match="predictions.jsonl was not written by this command"):
         labelled.finetune(model, tmp_path, **labelled.files(tmp_path, "single"))
+
+
+@pytest.mark.parametrize("kind", ["pair", pytest.param("matches", marks=pytest.mark.slow)])
+def test_the_scores_are_of_the_examples_that_are_not_in_training(model, tmp_path, kind):
+    rows = labelled.records(kind, 24)
+    train, new, known = rows[:12], rows[12:], rows[:7]
+
+    def run(name, validation):
+        settings = {
+            "task": labelled.TASKS[kind],
+            "train_file": labelled.write(tmp_path / "train.jsonl", train),
+            "validation_file": labelled.write(tmp_path / f"{name}.jsonl", validation),
+        }
+        results = labelled.finetune(
+            model, tmp_path / name, **settings, max_steps=2, per_replica_eval_batch_size=32
+        )
+        return results, labelled.predictions(tmp_path / name)
+
+    (clean, clean_lines), (mixed, lines) = run("clean", new), run("mixed", known + new)
+    scores = [key for key in clean if key.startswith("eval_") and isinstance(clean[key], float)]
+    assert {"eval_loss", "eval_accuracy" if kind == "pair" else "eval_mrr"} < set(scores)
+    assert [mixed[key] for key in scores] == pytest.approx([clean[key] for key in scores], abs=1e-5)
+    assert [line.get("in_training", False) for line in lines] == [True] * 7 + [False] * 12
+    assert [line["prediction"] for line in lines[7:]] == pytest.approx(
+        [line["prediction"] for line in clean_lines], abs=1e-5
+    )
+    assert "the 12 of 19 validation examples not in training" in describe(mixed, None)
+    assert not mixed["is_training_score"] and "Scored on" not in describe(clean, None)
+
+
+def test_a_run_keeps_a_split_that_parts_mirrored_pairs_and_calls_its_score_a_training_score(
+    model, tmp_path
+):
+    pairs = [(f"The weaver {n} mends.", f"A ladder {n} breaks.", "ab"[n % 2]) for n in range(20)]
+    rows = [
+        {"sentence1": first, "sentence2": second, "label": label}
+        for a, b, label in pairs
+        for first, second in ((a, b), (b, a))
+    ]
+    settings = {"task": "text-classification", "max_steps": 2, "checkpointing_steps": 1}
+    settings |= {"train_file": labelled.write(tmp_path / "a.jsonl", rows), "save_total_limit": 0}
+    out = tmp_path / "out"
+    config = tpu_mlm.FinetuneConfig(model_name_or_path=model, output_dir=out, **settings)
+    data = load_labelled(config, "")
+    assert not data.leaked and data.other_split.scores_training
+    finetune_on(config, data.other_split, training.cpus(1))
+    before = labelled.predictions(out)
+    assert labelled.finetune(model, out, **settings)["steps"] == 2
+    branch = tmp_path / "branch"
+    results = labelled.finetune(model, branch, **settings, resume_from_checkpoint=out / "step_1")
+    assert labelled.predictions(branch) == before and results["is_training_score"]
+    for said in (
+        describe(results, None),
+        *((branch / n).read_text() for n in ("README.md", "report.html")),
+    ):
+        assert "each score is a training score" in said
