@@ -16,7 +16,7 @@ from pipeline.tasks.scoring import Floats
 from tfrecord_prep.base.logs import Progress
 
 MOST_VALUES = 500_000_000  # Non-zero features that all of the labels' SVMs together train on.
-LEAST_RIVALS, TELLING_FEATURES = 50, 100
+LEAST_RIVALS, TELLING_FEATURES, LABELS_TO_A_LINE = 50, 100, 500
 Rows = NDArray[np.int64]
 
 
@@ -60,7 +60,7 @@ def _scores(
                 some, has_label = known[chosen], has_label[chosen]
             model = LinearSVC(random_state=0).fit(some, has_label)
             yield label, unknown @ model.coef_[0] + model.intercept_[0]
-            progress.show(done)
+            progress.show(done, line=done % LABELS_TO_A_LINE == 0)
 
 
 def _rivals(

@@ -128,6 +128,7 @@ def test_the_scores_are_of_the_examples_that_are_not_in_training(model, tmp_path
     assert not mixed["is_training_score"] and "Scored on" not in describe(clean, None)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_a_split_that_parts_mirrored_pairs_and_calls_its_score_a_training_score(
     model, tmp_path
 ):
