@@ -8,7 +8,7 @@ from pipeline.commands.devices import start_best_devices
 from pipeline.commands.finetune import finetune_on
 from pipeline.comparison.held_out import is_shard_folder, shard_texts
 from pipeline.config.groups import OptimizerSettings
-from pipeline.config.labels import WRITING
+from pipeline.config.labels import SIMILARITY, WRITING
 from pipeline.config.task_settings import CompareConfig, FinetuneConfig, TaskSettings
 from pipeline.data.labelled.examples import LabelledData
 from pipeline.data.labelled.loading import load_labelled
@@ -186,6 +186,8 @@ def _on_task(
     def fine_tuned(name: str, content: str, seed: int) -> run_store.StoredRun:
         deciding = config.values_for(OptimizerSettings) | {n: values[n] for n in DECIDING}
         deciding |= {"max_target_length": config.max_target_length} if data.task in WRITING else {}
+        if data.task == SIMILARITY and not all(data.is_scored):  # They decide what is searched.
+            deciding["scored"] = sum(data.is_scored)
         batch = (
             config.per_replica_batch_size,
             config.gradient_accumulation_steps * engine.devices.replicas,

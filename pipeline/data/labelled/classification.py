@@ -1,6 +1,5 @@
 """A text or a pair, with one label, several, or a number."""
 
-import itertools
 import re
 import statistics
 from collections.abc import Callable, Sequence
@@ -209,10 +208,10 @@ def _refuse_joined_labels(seen: set[str], name: str, settings: LabelSettings) ->
         )
     for mark in "|;,#+/ ":
         cells = [[part.strip() for part in label.split(mark)] for label in seen]
-        parts = list(itertools.chain.from_iterable(cells))
-        # The last four are common inside one label too, so there each part must be a label.
+        parts = [part for cell in cells for part in cell if part or mark != "#"]
+        # The last three are common inside one label too, so there each part must be a label.
         are_labels = any(len(cell) > 1 and seen.issuperset(cell) for cell in cells)
-        if are_labels or (mark in "|;," and len(set(parts)) < len(parts)):
+        if are_labels or (mark in "|;,#" and len(set(parts)) < len(parts)):
             raise UserError(
                 f"{name}: a cell seems to hold several labels. Pass --label_separator '{mark}' if "
                 f"so, or --problem_type {SINGLE} if each cell is one label."

@@ -21,10 +21,10 @@ def plain_records(table: Table) -> Table:
         return _flat_label_studio(table)
     if {"_input_hash", "answer"} <= names:
         return _prodigy(table)
-    comments = table.columns.get("Comments")
-    if "annotation_approver" in names or (
-        comments and all(list_of(c) is not None for c in comments)
-    ):
+    has_doccanos_fields = {"id", "text", "Comments"} <= names and all(
+        list_of(cell) is not None for cell in table.columns["Comments"]
+    )
+    if has_doccanos_fields or "annotation_approver" in names:
         table.is_export = True
         table.annotated = sorted(names & {"label", "labels", "cats"})
     return table

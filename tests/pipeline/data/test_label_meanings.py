@@ -117,10 +117,10 @@ def test_labels_that_differ_in_case_or_are_joined_are_refused(tmp_path):
     path = table(tmp_path / "a.csv", ["Good", "good", "bad"])
     assert "--keep_labels Good good" in str(refusal_of(CLASSES, path).value)
     assert len(labelled.load(CLASSES, path, keep_labels=["Good", "good"]).labels) == 3
-    path = table(tmp_path / "a.csv", ["art#war", "art", "war"])
+    path = table(tmp_path / "a.csv", ["art#war", "war#art", "war"])
     several, _ = labelled.advised(refusal_of(CLASSES, path))
     assert labelled.load(CLASSES, path, **several).labels == ("art", "war")
-    assert len(labelled.load(CLASSES, table(path, ["C#", "F#", "C"])).labels) == 3
+    assert len(labelled.load(CLASSES, table(path, ["C#", "F#", "Go"])).labels) == 3
 
 
 def columns_file(tmp_path, **columns):

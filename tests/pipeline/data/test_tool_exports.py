@@ -181,3 +181,9 @@ def test_written_answers_and_marked_answers(tmp_path):
     asked["data"]["question"] = "Where?"
     data = labelled.load("question-answering", saved(tmp_path, "a.json", asked))
     assert data.train[0].answers == (("Oslo", 19),)
+
+
+def test_doccanos_table_with_a_text_that_has_no_label_yet(tmp_path):
+    content = "id,text,label,Comments\n1,One text.,a,\n2,Two texts.,,\n3,More text.,b,\n"
+    data = labelled.load(CLASSES, saved(tmp_path, "a.csv", content))
+    assert [example.labels for example in data.train] == [("a",), ("b",)]
