@@ -21,7 +21,7 @@ def plain_records(table: Table) -> Table:
         return _flat_label_studio(table)
     if {"_input_hash", "answer"} <= names:
         return _prodigy(table)
-    has_doccanos_fields = {"id", "text", "Comments"} <= names and all(
+    has_doccanos_fields = {"text", "Comments"} <= names and all(
         list_of(cell) is not None for cell in table.columns["Comments"]
     )
     if has_doccanos_fields or "annotation_approver" in names:
