@@ -16,11 +16,12 @@ SUMMARIES = ("summary", "highlights", "abstract", "tldr")
 
 def regroup(table: Table) -> Table:
     """A CSV file holds a nested `translation` as JSON or Python has printed it."""
+    unpacked = table.without_records()
     for record in table.records:
-        if isinstance(cell := record.fields.get("translation"), str):
-            found = printed_object(cell) or {}
-            record.fields.update({f"translation.{code}": text for code, text in found.items()})
-    return table
+        cell = record.fields.get("translation")
+        found = printed_object(cell) if isinstance(cell, str) else None
+        unpacked.add(record.place, record.fields | ({"translation": found} if found else {}))
+    return unpacked
 
 
 def find_columns(table: Table, settings: LabelSettings) -> Columns:
