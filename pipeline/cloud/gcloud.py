@@ -1,6 +1,7 @@
 """Calls of Google Cloud's command line, which holds the user's login."""
 
 import json
+import os
 import re
 import shlex
 import shutil
@@ -37,6 +38,8 @@ def gcloud(command: Sequence[str]) -> str:
         done = subprocess.run(
             [program, *command, "--quiet"],
             stdin=subprocess.DEVNULL,
+            # Otherwise a listing that partly fails exits with 0, and reads as "no TPU".
+            env=os.environ | {"CLOUDSDK_COMPUTE_ALLOW_PARTIAL_ERROR": "false"},
             capture_output=True,
             text=True,
             errors="replace",

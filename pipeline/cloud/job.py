@@ -66,7 +66,8 @@ class RemoteJob:
                 "tpu_zone": tpu.zone,
                 "gcp_project": tpu.project,
             }
-        Path(scratch, RECIPE).write_text(yaml.safe_dump(settings))
+        plain = {name: list(x) if isinstance(x, tuple) else x for name, x in settings.items()}
+        Path(scratch, RECIPE).write_text(yaml.safe_dump(plain))  # It takes no subclass of tuple.
         packages = {name: ROOT / name for name in ("pipeline", "tfrecord_prep", "tpu_mlm")}
         own = metadata.metadata("tpu-mlm")
         keys = ("Requires-Dist", "Provides-Extra")

@@ -10,6 +10,7 @@ from pipeline.cloud.job import RemoteJob
 from pipeline.cloud.ledger import FOLDER, Ledger, ending_of, first_host
 from pipeline.cloud.standing import Standing, logs, standing, stop
 from pipeline.cloud.supervisor import Supervisor, creating, is_finished
+from pipeline.cloud.tpu import Tpu
 from pipeline.commands import launch_checks
 from pipeline.config.cloud_settings import LaunchConfig
 from pipeline.planning import prices
@@ -40,7 +41,7 @@ def launch(config: LaunchConfig) -> Standing:
         return _of_earlier(config, folder)
     job, earlier = launch_checks.remote_job(config), Ledger.read(folder)
     tpu = launch_checks.wanted_tpu(config, job.settings["engine"])
-    digest = hashlib.sha256(repr((tpu, job)).encode()).hexdigest()[:16]
+    digest = _digest(tpu, job)
     wanted = Ledger(folder, tpu, digest, launch_checks.wanted_cap(config, tpu))
     if not (earlier and earlier.open_attempt and earlier.job == digest):
         launch_checks.check_before_renting(config, job, tpu, folder)
@@ -71,6 +72,12 @@ def describe(result: Standing, config: LaunchConfig) -> str:
         NEXT.get(result["state"], "See why with --logs.").format(folder=result["output_dir"]),
     ]
     return "\n".join(lines)
+
+
+def _digest(tpu: Tpu, job: RemoteJob) -> str:
+    """Ledgers store it, so it must not change. It holds the precision that a TPU chooses."""
+    settled = replace(job, settings={"bfloat16": True, **job.settings})
+    return hashlib.sha256(repr((tpu, settled)).encode()).hexdigest()[:16]
 
 
 def _of_earlier(config: LaunchConfig, folder: str) -> Standing:

@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import secrets
+import shlex
 
 from pipeline.checkpoints.output_folder import refuse_foreign_files
 from pipeline.checkpoints.store import required_checkpoint
@@ -13,7 +14,7 @@ from pipeline.cloud.job import RemoteJob
 from pipeline.cloud.ledger import Cap
 from pipeline.cloud.tpu import Tpu
 from pipeline.commands.corpus_size import named_tokenizer, with_text_files
-from pipeline.config.cloud_settings import NAMED_FLAGS, PATH_FLAGS, LaunchConfig
+from pipeline.config.cloud_settings import NAMED_FLAGS, PATH_FLAGS, BudgetSettings, LaunchConfig
 from pipeline.config.settings import TrainingSettings
 from pipeline.data.datasets import open_datasets
 from pipeline.data.mixture import Mixture
@@ -35,7 +36,10 @@ USUAL_LENGTH, USUAL_VOCABULARY = 512, 32_768
 
 def output_folder(config: LaunchConfig) -> str:
     if not config.output_dir.startswith("gs://"):
-        raise UserError(f"--output_dir {config.output_dir} would go with the TPU. Use gs://.")
+        raise UserError(
+            f"--output_dir {config.output_dir} would be on the TPU's disk, which is deleted with "
+            "the TPU. Give a gs:// folder."
+        )
     if re.search(r"[*?\[\]#\n]", config.output_dir):
         raise UserError("gcloud takes * ? [ ] and # for patterns. Leave them out of --output_dir.")
     return storage.absolute(config.output_dir)
@@ -57,24 +61,36 @@ def remote_job(config: LaunchConfig) -> RemoteJob:
     variables, hidden = (
         dict(p.split("=", 1) for p in pairs) for pairs in (config.env, config.secrets)
     )
-    uses_hub = config.hub_model_id or (config.dataset_name and hub.needs_token(config.dataset_name))
-    needs = {"HF_TOKEN": uses_hub, "WANDB_API_KEY": "wandb" in config.report_to}
-    for variable in filter(needs.get, needs):
+    for variable in needed_secrets(config):
         if variable not in hidden and not config.existing_tpu:
-            name = variable.lower().replace("_", "-")
+            name, project = secret_name(variable), config.project
+            where = f" --project={shlex.quote(project)}" if project else ""
             raise UserError(
-                f"The TPU needs {variable}. Store it with `gcloud secrets create {name} "
+                f"The TPU needs {variable}. Store it with `gcloud secrets create {name}{where} "
                 f"--data-file=-`, let the TPU's service account read it, and pass --secrets "
                 f"{variable}={name}."
             )
     if "mlflow" in config.report_to and "MLFLOW_TRACKING_URI" not in variables | hidden:
-        raise UserError("MLflow's store would go with the TPU. Pass --env MLFLOW_TRACKING_URI=URL.")
+        raise UserError(
+            "MLflow's store would be deleted with the TPU. Pass --env MLFLOW_TRACKING_URI=URL."
+        )
     extras = ["jax-tpu" if engine == "jax" else "tpu", *config.trackers()]
     extras += ["documents", "fast"] * (config.command == "run")
-    settings = {"bfloat16": True, **settings, "engine": engine}
+    settings = {**settings, "engine": engine}
     return RemoteJob(
         config.command, settings, tuple(extras), variables, hidden, 60 * config.stall_minutes
     )
+
+
+def needed_secrets(config: BudgetSettings) -> list[str]:
+    """The variables without which the job cannot log in to what it uses."""
+    uses_hub = config.hub_model_id or (config.dataset_name and hub.needs_token(config.dataset_name))
+    needs = {"HF_TOKEN": uses_hub, "WANDB_API_KEY": "wandb" in config.report_to}
+    return [variable for variable, is_needed in needs.items() if is_needed]
+
+
+def secret_name(variable: str) -> str:
+    return variable.lower().replace("_", "-")
 
 
 def _places(config: LaunchConfig) -> list[tuple[str, str]]:
@@ -158,7 +174,8 @@ def _check_model(config: LaunchConfig, job: RemoteJob, tpu: Tpu, corpus: Corpus)
     if not is_named and (config.command == "run" or config.resume_from_checkpoint):
         return  # The job chooses one that fits, or has its checkpoint's.
     asked = {k: v for k, v in job.settings.items() if k in config.values_for(TrainingSettings)}
-    work = autoconfig.workload(asked | {"fit_schedule": False}, corpus)
+    # Every TPU has bfloat16, and the job takes it unless it is told not to.
+    work = autoconfig.workload({"bfloat16": True} | asked | {"fit_schedule": False}, corpus)
     longest = work.shape.longest_row
     if (
         config.model_name_or_path

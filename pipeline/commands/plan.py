@@ -1,11 +1,14 @@
 """`tpu-mlm plan`."""
 
+import itertools
 import math
 import os
 import shlex
 from typing import NotRequired, cast
 
+from pipeline.cloud import pace
 from pipeline.commands.corpus_size import measure_text, named_tokenizer, with_text_files
+from pipeline.commands.launch_checks import SET_BY_LAUNCH, needed_secrets, secret_name
 from pipeline.config.cloud_settings import HERE, NAMED_FLAGS, PATH_FLAGS, PlanConfig
 from pipeline.config.recipe import as_flags
 from pipeline.config.settings import TrainingSettings
@@ -16,7 +19,7 @@ from pipeline.planning.corpus import Corpus, shard_corpus
 from pipeline.planning.forecast import Forecast, amount, describe_forecast, forecast
 from pipeline.planning.hardware import Hardware, named_hardware, present_hardware
 from tfrecord_prep.base import storage
-from tfrecord_prep.base.config import SettingValues
+from tfrecord_prep.base.config import SettingValues, as_list
 from tfrecord_prep.base.errors import UserError
 
 # From the slowest. Eight chips of v5e on one host may count against the quota for serving.
@@ -151,14 +154,10 @@ def _with_commands(
         name: found[name] for name in ("per_replica_batch_size", "gradient_accumulation_steps")
     }
     flags |= {} if "max_steps" in job else {"num_epochs": choice.choices["training"]["num_epochs"]}
-    if config.train_dataset:
-        flags |= {
-            "bfloat16": hardware.devices.has_bfloat16,
-            "no_tpu": hardware.devices.kind != "TPU",
-        }
-    else:
-        flags |= {"max_length": found["max_length"], "no_tpu": hardware.devices.kind != "TPU"}
-    flags = {name: value for name, value in flags.items() if value is not False}
+    if not config.train_dataset:
+        flags["max_length"] = found["max_length"]
+    if hardware.devices.kind != "TPU":
+        flags["no_tpu"] = True
     flags |= {"output_dir": USUAL_FOLDER} | job | {"recipe_keys": None}
     if choice.seconds:
         flags |= {"max_hours": float(f"{choice.seconds / 3600:.4g}"), "fit_schedule": True}
@@ -166,24 +165,58 @@ def _with_commands(
     command = shlex.join(["tpu-mlm", config.command, *as_flags(flags)])
     option = cast(Option, {**found, "command": command})
     if hardware.chip and config.accelerator != HERE and found["seconds"]:
-        enough = math.ceil(10 * (found["seconds"][1] / 3600 + RENTING_HOURS)) / 10
-        renting = {"accelerator": hardware.name, "zone": "ZONE", "max_hours": enough}
-        renting |= {"usd_per_chip_hour": config.usd_per_chip_hour}
-        moved = {name: _in_a_bucket(name, value) for name, value in flags.items()}
-        if hours := _hours(config, hardware):
-            moved |= {"max_hours": math.floor(100 * hours) / 100 or hours}
-        option["launch_command"] = shlex.join(["tpu-mlm", "launch", *as_flags(renting | moved)])
+        hours = math.ceil(10 * (found["seconds"][1] / 3600 + RENTING_HOURS)) / 10
+        if cap := _hours(config, hardware):
+            hours = math.floor(100 * cap) / 100
+        if 3600 * hours >= pace.PACE.shortest:  # `launch` rents for no less.
+            option["launch_command"] = _launch_command(config, flags, hardware, hours)
     return option
 
 
-def _in_a_bucket(name: str, value: object) -> object:
-    def moved(path: str) -> str:
-        return path if storage.is_remote(path) else storage.join(BUCKET, storage.basename(path))
+def _launch_command(
+    config: PlanConfig, flags: SettingValues, hardware: Hardware, hours: float
+) -> str:
+    renting: SettingValues = {"accelerator": hardware.name, "zone": "ZONE", "max_hours": hours}
+    renting["usd_per_chip_hour"] = config.usd_per_chip_hour
+    renting["secrets"] = [f"{name}={secret_name(name)}" for name in needed_secrets(config)]
+    if "mlflow" in config.report_to:
+        renting["env"] = "MLFLOW_TRACKING_URI=URL"
+    kept = {k: v for k, v in flags.items() if k not in (*SET_BY_LAUNCH, "host_index", "max_hours")}
+    return shlex.join(["tpu-mlm", "launch", *as_flags(renting | _in_a_bucket(kept))])
 
-    if isinstance(value, tuple) and name in PATH_FLAGS:
-        return tuple(map(moved, value))
-    is_file = name in NAMED_FLAGS and isinstance(value, str) and os.path.exists(value)
-    return moved(str(value)) if is_file or name == "output_dir" else value
+
+def _in_a_bucket(flags: SettingValues) -> SettingValues:
+    """Give each local path a place of its own there, under its last name if no other has that."""
+    local = {
+        name: [str(path) for path in as_list(value) if not storage.is_remote(str(path))]
+        for name, value in flags.items()
+        if value and name in (*PATH_FLAGS, *NAMED_FLAGS, "output_dir")
+    }
+    parts = {
+        path: storage.absolute(path).strip("/").split("/")
+        for name, paths in local.items()
+        for path in paths
+        if name not in NAMED_FLAGS or os.path.exists(path)
+    }
+
+    # A pattern keeps the folder that it searches.
+    places = {
+        path: own[max(len([*itertools.takewhile(_is_no_pattern, own)]) - 1, 0) :]
+        for path, own in parts.items()
+    }
+    roots = {(*parts[path][: -len(own)], own[0]) for path, own in places.items()}
+    if len({root[-1] for root in roots}) < len(roots):  # Then they lie as they do here.
+        shared = len(os.path.commonprefix([root[:-1] for root in roots]))
+        places = {path: own[shared:] for path, own in parts.items()}
+
+    def moved(path: object) -> object:
+        return storage.join(BUCKET, *places[str(path)]) if path in places else path
+
+    return flags | {name: tuple(map(moved, as_list(flags[name]))) for name in local}
+
+
+def _is_no_pattern(name: str) -> bool:
+    return not set(name) & set("*?[")
 
 
 def _reason(choice: Choice) -> str:
@@ -205,8 +238,8 @@ def _assumptions(config: PlanConfig, chosen: Option, corpus: Corpus) -> list[str
         name = named_tokenizer(config)
         what = name or f"a new tokenizer of {corpus.vocab_size:,}"
         lines.append(
-            f"Tokens are counted in a sample, with {what}, before any cleaning. A large file that "
-            "cannot be split is judged by its head."
+            f"Tokens are counted in a sample, with {what}, before any cleaning. Of a large file "
+            "that cannot be split, only the beginning is sampled."
         )
     if not config.model_name_or_path and not config.pretrained_model_config:
         is_kept = config.train_dataset or named_tokenizer(config)

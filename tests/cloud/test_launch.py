@@ -138,7 +138,7 @@ def test_the_job_gets_its_settings_and_secrets_and_no_command_line_does(cloud, l
         yaml.safe_load((home / "recipe.yaml").read_text()),
         (home / "training").read_text(),
     )
-    assert (recipe["card_license"], recipe["engine"], recipe["bfloat16"]) == (odd, "jax", True)
+    assert (recipe["card_license"], recipe["engine"]) == (odd, "jax") and "bfloat16" not in recipe
     assert json.loads(seen).items() >= {"HF_TOKEN": "hf_canary", "NOTE": odd}.items()
     assert (home / "asked").read_text().endswith(".whl[jax-tpu]\n")
     stored = b"".join(cloud.bucket.files("run/").values()).decode(errors="replace")
@@ -163,7 +163,7 @@ def test_a_tensorflow_pod_has_one_client_and_its_workers_get_the_flags(cloud, la
 MISTAKES = [
     ({"yes": None}, "pass --yes"),
     ({"seconds": None}, "needs a cap"),
-    ({"output_dir": "output/mine"}, "would go with the TPU"),
+    ({"output_dir": "output/mine"}, "deleted with the TPU"),
     ({"eval_dataset": "shards/validation"}, "cannot read --eval_dataset"),
     ({"train_dataset": "gs://corpus/absent"}, "no .tfrecord files"),
     ({"max_length": 64}, "rows of 32 tokens"),

@@ -110,6 +110,24 @@ def test_the_size_follows_the_text_and_the_budget(monkeypatch, tokens, settings,
             assert config.fit_schedule == bool(settings.keys() & {"hours", "budget_usd"})
 
 
+@pytest.mark.parametrize(
+    ("paths", "places"),
+    [
+        (["text/", "gs://other/text"], ["BUCKET/text", "other/text"]),
+        (["books/*.txt", "books/new/*.txt"], ["BUCKET/books/*.txt", "BUCKET/new/*.txt"]),
+        (["de/text", "fr/text"], ["BUCKET/de/text", "BUCKET/fr/text"]),
+        (["mine"], ["BUCKET/mine"]),  # The output's last name is the same.
+    ],
+)
+def test_each_local_path_gets_a_place_of_its_own_in_the_bucket(monkeypatch, paths, places):
+    size = Corpus(10**10, 10**7, 10_000, 512, 32_768)
+    monkeypatch.setattr("pipeline.commands.plan.measure_text", lambda *_: size)
+    plan = tpu_mlm.plan(tpu_mlm.PlanConfig(input=paths, hub_model_id="me/model"))
+    config = command_line.parse("launch", shlex.split(plan["launch_command"])[2:])[0]
+    assert list(config.input) == [f"gs://{place}" for place in places]
+    assert config.output_dir not in config.input and config.secrets == ("HF_TOKEN=hf-token",)
+
+
 def test_a_flag_overrides_the_price(monkeypatch):
     usual, own = (
         planned(monkeypatch, 10**9, accelerator="v5e-8", **price)
