@@ -1,4 +1,4 @@
-"""Whose the files in a run's folder are, and whether the run there has ended."""
+"""Tells the files that a run wrote from the user's own, and whether that run has ended."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -85,7 +85,10 @@ def finished_results(output_dir: str, identity: Identity) -> Results | None:
     record = read_record(output_dir)
     if not record or not any(storage.exists(storage.join(output_dir, n)) for n in MODEL_FILES[:2]):
         return None
-    refuse_changes(output_dir, record["identity"], identity)
+    earlier = record["identity"]
+    if not record["branches"]:  # Its model is no result of a checkpoint that is named now.
+        earlier = cast(Identity, {"starting_checkpoint": None, **earlier})
+    refuse_changes(output_dir, earlier, identity)
     results = storage.read_own_json(storage.join(output_dir, RESULTS), ("steps",))
     return None if damaged_files(output_dir) else cast(Results | None, results)
 

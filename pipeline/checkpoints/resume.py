@@ -19,6 +19,7 @@ from pipeline.checkpoints.store import (
     required_checkpoint,
 )
 from pipeline.models.hf.conversion import can_convert, converted_tensors, converted_values
+from pipeline.models.hf.fingerprints import fingerprint
 from pipeline.models.hf.model_folder import describing_files
 from pipeline.models.hf.names import WEIGHTS
 from pipeline.models.hf.source import ModelChoice, ModelSource, branch_source, training_source
@@ -31,6 +32,8 @@ from tfrecord_prep.tokenizer import Tokenizer
 
 # A checkpoint's tensors mean nothing if one of these differs, unless its model can be converted.
 FIXED_IN_A_BRANCH = ("task", "model", "tokenizer", "optimizer")
+# A branch starts from its checkpoint, whatever that checkpoint's run started from.
+STARTS = ("pretrained_files", "generator_files", "starting_checkpoint")
 
 
 def starting_model(
@@ -44,10 +47,26 @@ def starting_model(
         earlier = required_checkpoint(checkpoint).state.identity
     if earlier and is_branch and not (choice.pretrained or choice.config):
         began_with = earlier["model_name_or_path"]
-        return branch_source(earlier["model"], began_with, choice, tokenizer, length)
-    is_same = earlier and earlier["model_name_or_path"] == choice.pretrained
-    was_tied = earlier["model"]["tie_word_embeddings"] if earlier and is_same else None
-    return training_source(choice, tokenizer, length, was_tied)
+        source = branch_source(earlier["model"], began_with, choice, tokenizer, length)
+    else:
+        is_same = earlier and earlier["model_name_or_path"] == choice.pretrained
+        was_tied = earlier["model"]["tie_word_embeddings"] if earlier and is_same else None
+        source = training_source(choice, tokenizer, length, was_tied)
+    return replace(source, checkpoint=checkpoint_fingerprint(output_dir, checkpoint))
+
+
+def checkpoint_fingerprint(output_dir: str, checkpoint: str | None) -> str | None:
+    """None for the run's own checkpoint, and for one that is gone or damaged."""
+    if not checkpoint or storage.parent(checkpoint) == output_dir:
+        return None
+    try:
+        found = store.open_checkpoint(storage.absolute(checkpoint))
+    except DamagedCheckpoint:
+        return None
+    if not found:
+        return None
+    names = found.files.keys() & store.TENSOR_FILES
+    return fingerprint({name: found.files[name]["crc32c"] for name in names})
 
 
 def check_folder(
@@ -115,7 +134,7 @@ def _branch(
 
     def changed(*keys: str, since: Mapping[str, object] = earlier) -> list[str]:
         compared = {key: value for key, value in identity.items() if key in keys or not keys}
-        return describe_changes(since, compared)
+        return describe_changes(since, {k: v for k, v in compared.items() if k not in STARTS})
 
     turned = {"task": identity["task"], "model": converted_values(earlier["model"], kind)}
     if changes := changed(*FIXED_IN_A_BRANCH, since={**earlier, **turned} if converts else earlier):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypedDict, cast
+from typing import NotRequired, Self, TypedDict, cast
 
 from pipeline.optim.schedule import Schedule
 from pipeline.publish.results import MetricsLine, Results, Scores
@@ -23,6 +23,10 @@ class Identity(TypedDict):
     tokenizer: str
     model_name_or_path: str | None
     model: JsonObject
+    # Fingerprints of what the run starts from. One that either side lacks counts as unchanged.
+    pretrained_files: NotRequired[dict[str, str]]
+    generator_files: NotRequired[dict[str, str]]
+    starting_checkpoint: NotRequired[str]
 
 
 def stored_identity(values: JsonObject) -> Identity:

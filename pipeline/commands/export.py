@@ -11,11 +11,10 @@ from pipeline.quiet import native_messages_hidden
 from pipeline.serving.difference import Difference
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError, missing_extra, not_ours
-from tfrecord_prep.base.logs import log
 from tfrecord_prep.job.sample import sample_corpus
 from tfrecord_prep.settings import CorpusSettings
 
-SAMPLE_BYTES, SHOWN_DIFFERENCES = 1 << 20, 5
+SAMPLE_BYTES = 1 << 20
 
 
 class ExportResult(TypedDict, total=False):
@@ -23,15 +22,16 @@ class ExportResult(TypedDict, total=False):
 
     saved_model: str
     samples: int
-    differences: list[Difference]
+    differences: list[Difference]  # Empty, because any difference fails the export.
     onnx: str
     inputs: list[str]
     outputs: list[str]
+    max_length: int
     largest_difference: float
 
 
 def export(config: ExportConfig) -> ExportResult:
-    """Return the count of `samples` compared, and their `differences` or `largest_difference`."""
+    """Return the count of `samples` compared. An export that differs on any is not written."""
     if config.saved_model is None:
         place = config.onnx or ""
         samples = _read_samples(config, place or config.model_name_or_path)
@@ -44,10 +44,10 @@ def export(config: ExportConfig) -> ExportResult:
     import_keras("tensorflow")
     with native_messages_hidden():
         from pipeline.serving import comparison
-    from pipeline.models.hf.objectives import require_encoder
     from pipeline.models.hf.source import pretrained_source
     from pipeline.serving.graph_tokenizer import GraphTokenizer
-    from pipeline.serving.saved_model import GRAPH, Served, served_model
+    from pipeline.serving.saved_model import GRAPH, Served
+    from pipeline.serving.source import export_source
 
     folder = storage.absolute(config.saved_model)
     if storage.exists(folder) or storage.exists(storage.join(folder, GRAPH)):
@@ -55,33 +55,28 @@ def export(config: ExportConfig) -> ExportResult:
     for file in storage.list_files(folder, recursive=True):
         if re.match(r"(assets|variables)/|fingerprint\.pb$", file.path[len(folder) + 1 :]):
             raise not_ours(file.path, "--saved_model")
-    source = pretrained_source(config.model_name_or_path)
-    require_encoder(source.config, config.model_name_or_path, "export")
-    graph = GraphTokenizer(source.tokenizer, config.model_name_or_path)
-    samples = comparison.own_samples(source.tokenizer) + users_samples
-    differences = comparison.differences(graph, source.tokenizer, samples)
-    if differences:
-        log.warning(
-            "The SavedModel tokenizes %d of %d samples differently from `tokenizers`, so on such "
-            "text its outputs are not the model's.",
-            len(differences),
-            len(samples),
+    source = export_source(pretrained_source(config.model_name_or_path))
+    tokenizer = source.model.tokenizer
+    graph = GraphTokenizer(tokenizer, config.model_name_or_path)
+    served = Served(source, graph, config.top_k)
+    samples = comparison.own_samples(tokenizer) + users_samples
+    if differences := comparison.differences(graph, tokenizer, samples):
+        place = "In sample {sample}, token {place} is {id} and should be {expected}."
+        raise UserError(
+            f"The SavedModel would tokenize {len(differences):,} of {len(samples):,} samples "
+            f"differently from the model, so it was not written. {place.format(**differences[0])} "
+            "Export with --onnx, which keeps the model's own tokenizer."
         )
-    Served(*served_model(source), source.tokenizer, graph, config.top_k).save(folder)
-    return {"saved_model": folder, "samples": len(samples), "differences": differences}
+    served.save(folder)
+    return {"saved_model": folder, "samples": len(samples), "differences": []}
 
 
 def describe(result: ExportResult, config: ExportConfig) -> str:
     if "onnx" in result:
         return export_onnx.describe(cast(export_onnx.OnnxResult, result))
-    different, total = result["differences"], result["samples"]
-    line = "  sample {sample}, token {place}: id {id}, and `tokenizers` gives {expected}"
-    return "\n".join(
-        [
-            f"The SavedModel is in {result['saved_model']}.",
-            f"Its ids match `tokenizers` on {total - len(different):,} of {total:,} samples.",
-            *(line.format(**difference) for difference in different[:SHOWN_DIFFERENCES]),
-        ]
+    return (
+        f"The SavedModel is in {result['saved_model']}.\n"
+        f"Its ids match `tokenizers` on all {result['samples']:,} samples."
     )
 
 

@@ -22,6 +22,7 @@ class OnnxResult(TypedDict):
     onnx: str
     inputs: list[str]
     outputs: list[str]
+    max_length: int  # The tokens at which the model cuts a text.
     samples: int
     largest_difference: float
 
@@ -58,15 +59,20 @@ def export_onnx(model: str, place: str, users_samples: Sequence[str]) -> OnnxRes
         )
     for name, data in (beside | {path: graph}).items():
         storage.write_bytes(name, data)
-    names = exported.inputs, list(exported.outputs)
     return OnnxResult(
-        onnx=path, inputs=names[0], outputs=names[1], samples=len(samples), largest_difference=gap
+        onnx=path,
+        inputs=exported.inputs,
+        outputs=list(exported.outputs),
+        max_length=exported.limit.tokens,
+        samples=len(samples),
+        largest_difference=gap,
     )
 
 
 def describe(result: OnnxResult) -> str:
     return (
         f"The ONNX graph is {result['onnx']}. It takes {', '.join(result['inputs'])}, and gives "
-        f"{', '.join(result['outputs'])}.\nOn {result['samples']} samples, ONNX Runtime's outputs "
+        f"{', '.join(result['outputs'])}. The model reads {result['max_length']} tokens of a text."
+        f"\nOn {result['samples']} samples, ONNX Runtime's outputs "
         f"are within {result['largest_difference']:.1e} of ours."
     )

@@ -2,20 +2,16 @@
 
 import hashlib
 import json
-import re
 from typing import TypedDict, cast
 
 from pipeline.checkpoints.store import checkpoint_folders, remove_checkpoint
 from pipeline.models.hf import names
+from pipeline.models.hf.fingerprints import config_fingerprint, model_fingerprints
 from pipeline.models.hf.sentence_modules import read_sentence_modules
 from pipeline.tasks.scoring import Prediction
-from tfrecord_prep.base import repository, storage
+from tfrecord_prep.base import storage
 from tfrecord_prep.base.json_types import JsonObject
 
-# Those that decide what a model does, whoever saved it.
-MODEL_FILE = re.compile(
-    r"(config|tokenizer.*|vocab)\.json|(vocab|merges)\.txt|.*model.*\.(safetensors|bin|h5)"
-)
 RUN_FILES = (
     *names.MODEL_FILES,
     names.RESULTS,
@@ -32,12 +28,9 @@ class StoredRun(TypedDict):
 
 
 def model_key(location: str) -> str:
-    """A folder goes by its content, so a model that has been trained again is scored again."""
-    if not repository.is_folder(location):
-        return location
-    files = storage.list_files(storage.absolute(location))
-    own = [file for file in files if MODEL_FILE.fullmatch(storage.basename(file.path))]
-    return json.dumps([[f.size, f.crc32c or storage.checksum(f)] for f in own])
+    """A model goes by its content, so one that has changed in any way is scored again."""
+    parts = model_fingerprints(location) | {"config": config_fingerprint(location)}
+    return json.dumps(parts, sort_keys=True)
 
 
 def run_folder(output_dir: str, *deciding: object) -> str:

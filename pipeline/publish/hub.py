@@ -27,14 +27,17 @@ from pipeline.models.hf.names import (
     RESULTS,
     STATE,
 )
-from pipeline.models.hf.sentence_modules import is_module_file, read_sentence_modules
+from pipeline.models.hf.sentence_modules import MODULES, is_module_file, read_sentence_modules
 from pipeline.publish.card import with_hub_name
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import log
+from tfrecord_prep.tokenizer.loading import SIDE_FILES
 
 PUSHED_FILES = (*MODEL_FILES, CARD, METRICS, RESULTS)
 OF_SOME_MODELS = (GENERATOR_WEIGHTS,)
+# Left in a repository, these would change a pushed model's outputs, or pass for its scores.
+OF_ANOTHER_MODEL = (MODULES, GENERATOR_WEIGHTS, RESULTS, *SIDE_FILES)
 RESUMING_FILES = (OPTIMIZER, STATE, CHOICES)
 LARGEST_CHECKPOINT_BYTES = 8 * 10**9  # For the time that a download may take.
 ATTEMPTS, FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 6, 2.0, 3600
@@ -107,11 +110,12 @@ class Pusher:
         files = {n: data for n, data in files.items() if n in known or is_module_file(n)}
         if CARD in files:
             files[CARD] = with_hub_name(files[CARD], self.repo)
+        stale = [name for name in OF_ANOTHER_MODEL if name not in files]
         with tempfile.TemporaryDirectory() as folder:
             for name, data in files.items():
                 Path(folder, name).parent.mkdir(exist_ok=True)
                 Path(folder, name).write_bytes(data)
-            request = {"action": "commit", "folder": folder, "message": message}
+            request = {"action": "commit", "folder": folder, "message": message, "names": stale}
             return self._request(request, sum(map(len, files.values())))["url"]
 
     def fetch(self, names: Sequence[str], folder: str) -> None:

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import TypedDict
 
-from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 
 LOG_IN = "run `hf auth login` or set HF_TOKEN, with a token that may write there"
@@ -20,7 +20,7 @@ class Request(TypedDict):
     private: bool  # To check.
     folder: str  # To commit, or to fetch into.
     message: str
-    names: list[str]
+    names: list[str]  # To fetch, or to remove with a commit.
 
 
 def check(request: Request) -> dict[str, object]:
@@ -37,7 +37,10 @@ def commit(request: Request) -> dict[str, object]:
     folder = Path(request["folder"])
     paths = filter(Path.is_file, folder.rglob("*"))
     files = [CommitOperationAdd(path.relative_to(folder).as_posix(), path) for path in paths]
-    made = HfApi().create_commit(request["repo"], files, commit_message=request["message"])
+    api, repo = HfApi(), request["repo"]
+    there = {file.rfilename for file in api.model_info(repo).siblings or ()}
+    stale = [CommitOperationDelete(name) for name in sorted(there & set(request["names"]))]
+    made = api.create_commit(repo, [*files, *stale], commit_message=request["message"])
     return {"url": made.commit_url}
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import json
 import logging
 import tempfile
 import warnings
@@ -13,16 +14,18 @@ from keras import ops
 from numpy.typing import NDArray
 
 from pipeline.engines.selection import full_precision
-from pipeline.models.config import longest_row, position_offset
+from pipeline.models.config import position_offset
 from pipeline.models.hf import task_heads
 from pipeline.models.hf.build import build_encoder
 from pipeline.models.hf.model_folder import model_files
-from pipeline.models.hf.objectives import require_encoder
-from pipeline.models.hf.sentence_modules import read_sentence_modules, takes_mean
+from pipeline.models.hf.names import CONFIG, WEIGHTS
+from pipeline.models.hf.sentence_modules import read_sentence_modules
 from pipeline.models.hf.stored_config import stored_config
-from pipeline.models.hf.task_source import encoder_source, stored_head
+from pipeline.models.hf.task_source import encoder_source
 from pipeline.models.inputs import Inputs
+from pipeline.serving.source import export_source
 from pipeline.tensor import Tensor
+from tfrecord_prep import tokenizer
 from tfrecord_prep.base.errors import UserError
 
 SPAN_OUTPUTS, BARE_OUTPUTS = (
@@ -30,7 +33,13 @@ SPAN_OUTPUTS, BARE_OUTPUTS = (
     ("last_hidden_state", "sentence_embedding"),
 )
 LARGEST_GRAPH = 2 * 10**9
-CHECKED_TOKENS, CHECKED_AT_ONCE = 256, 4
+CHECKED_TOKENS, CHECKED_AT_ONCE = 1024, 4  # Attention's memory grows with the square of a length.
+# These tell a classifier's callers whether to take a sigmoid, a softmax or neither.
+OF_THE_ACTIVATION = (
+    "problem_type",
+    "sentence_transformers",
+    "sbert_ce_default_activation_function",
+)
 Feed = dict[str, NDArray[np.int64]]
 
 
@@ -38,18 +47,16 @@ class OnnxModel:
     """A model with no head for fine-tuning gives its tokens' vectors, and one for the text."""
 
     def __init__(self, location: str) -> None:
-        self._source = source = encoder_source(location)
-        require_encoder(source.config, location, "export")
-        head, labels = stored_head(location)
-        self._head = head = head or task_heads.BARE
-        config = source.config
+        source, head, labels, self.limit, pooling = export_source(encoder_source(location))
+        self._source, self._head = source, head or task_heads.BARE
+        config, head, stored = source.config, self._head, stored_config(location)
         config.architectures = [task_heads.architecture(config, head)]
         if head in (task_heads.SEQUENCES, task_heads.TOKENS):
             config.id2label = dict(enumerate(labels))
             config.label2id = {label: number for number, label in enumerate(labels)}
-            config.problem_type = stored_config(location).get("problem_type")
-        is_mean = head == task_heads.BARE and takes_mean(location)
-        self._normalises = b"Normalize" in read_sentence_modules(location).get("modules.json", b"")
+            for key in stored.keys() & OF_THE_ACTIVATION:
+                setattr(config, key, stored[key])
+        is_mean, self._normalises = pooling.takes_mean, pooling.normalises
         encoder = build_encoder(config, source.tokenizer)
         self._model, plan = task_heads.with_task_head(encoder, head, len(labels), is_mean)
         self._takes_mean = plan.takes_mean
@@ -60,11 +67,19 @@ class OnnxModel:
         # A bare model's pooler is not used, so it may be drawn.
         self._weights = source.weights(self._model, 0 if head == task_heads.BARE else None)
         self.files = model_files(config, source.tokenizer, self._weights)
+        self.files |= self._tokenizer_files() | read_sentence_modules(location)
         typed = ["token_type_ids"] * (getattr(config, "type_vocab_size", 1) > 1)
         self.inputs = ["input_ids", "attention_mask", *typed]
         self.outputs = {task_heads.SPANS: SPAN_OUTPUTS, task_heads.BARE: BARE_OUTPUTS}.get(
             head, ("logits",)
         )
+
+    def _tokenizer_files(self) -> dict[str, bytes]:
+        """They cut a text where the source does, in transformers and in `tokenizers` alike."""
+        names = json.loads(self.files[tokenizer.FILES[0]])["model_input_names"]
+        side = {"truncation_side": "left"} if self.limit.side == "left" else {}
+        cutting = self.limit.applied_to(self._source.tokenizer)
+        return cutting.files(model_max_length=self.limit.tokens, model_input_names=names, **side)
 
     def graph(self) -> bytes:
         import torch
@@ -72,8 +87,8 @@ class OnnxModel:
 
         kind = getattr(transformers, self._source.config.architectures[0])
         with tempfile.TemporaryDirectory() as folder, _quiet():
-            for name, data in self.files.items():
-                Path(folder, name).write_bytes(data)
+            for name in (CONFIG, WEIGHTS):
+                Path(folder, name).write_bytes(self.files[name])
             module = torch.nn.Module()
             module.inner = kind.from_pretrained(folder, attn_implementation="eager")
             module.forward = lambda *given: self._torch_outputs(module.inner, given)
@@ -102,13 +117,11 @@ class OnnxModel:
 
     def _feed(self, texts: Sequence[str]) -> Feed:
         """Every second text is made a pair with the one before, and all are padded."""
-        tokenizer = self._source.tokenizer
-        most = min(longest_row(self._source.config), CHECKED_TOKENS)
+        limit = self.limit._replace(tokens=min(self.limit.tokens, CHECKED_TOKENS))
+        cutting = limit.applied_to(self._source.tokenizer)
+        cutting.backend.enable_padding(pad_id=cutting.ids["pad"])
         some = [(texts[n - 1], text) if n % 2 else text for n, text in enumerate(texts)]
-        encodings = tokenizer.backend.encode_batch(some)
-        for encoding in encodings:
-            encoding.truncate(most)
-            encoding.pad(min(max(map(len, encodings)), most), pad_id=tokenizer.ids["pad"])
+        encodings = cutting.backend.encode_batch(some)
         fields = zip(self.inputs, ("ids", "attention_mask", "type_ids"), strict=False)
         feed = {
             name: np.array([getattr(e, field) for e in encodings], np.int64)
@@ -124,9 +137,11 @@ class OnnxModel:
         session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
         weights = {name: ops.convert_to_tensor(array) for name, array in self._weights.items()}
         gaps = []
-        for start in range(0, len(texts), CHECKED_AT_ONCE):
-            some = texts[start : start + CHECKED_AT_ONCE]
-            feed = self._feed([*some, *some[: len(some) % 2]])
+        batches = [texts[n : n + CHECKED_AT_ONCE] for n in range(0, len(texts), CHECKED_AT_ONCE)]
+        # A graph may hold only for some shapes, so the shortest and the longest are tried alone.
+        for some in ([""], ["One. " * CHECKED_TOKENS], *batches):
+            is_odd = self._head == task_heads.CHOICES and len(some) % 2
+            feed = self._feed([*some, some[0]] if is_odd else some)
             is_real = feed["attention_mask"] > 0
             for ours, theirs in zip(
                 self._our_outputs(weights, feed), session.run(None, feed), strict=True

@@ -5,39 +5,44 @@ from pathlib import Path
 
 import tensorflow as tf
 
-from pipeline.models.config import longest_row
+from pipeline.models.config import position_offset
 from pipeline.models.heads import MaskedLMHead
 from pipeline.models.hf.build import build_encoder
-from pipeline.models.hf.families import FAMILIES
 from pipeline.models.hf.pretrained import NoHead
-from pipeline.models.hf.source import ModelSource, load_masked_lm
+from pipeline.models.hf.source import load_masked_lm
 from pipeline.models.hf.task_heads import BARE, with_task_head
 from pipeline.models.inputs import Inputs
 from pipeline.models.model import Model
 from pipeline.serving.graph_tokenizer import GraphTokenizer
+from pipeline.serving.source import ExportSource, has_task_head
 from pipeline.tensor import Arrays, Tensor
 from tfrecord_prep.base import storage
-from tfrecord_prep.tokenizer import Tokenizer
+from tfrecord_prep.base.errors import UserError
 
 GRAPH = "saved_model.pb"
 
 
-def served_model(source: ModelSource) -> tuple[Model, Arrays]:
-    """A discriminator has no head that fills masks, and is served without one."""
+def served_model(source: ExportSource) -> tuple[Model, Arrays]:
+    """A search model and a discriminator have no head that fills masks, and need none."""
+    stored = source.model
+    if has_task_head(source):
+        raise UserError(
+            f"{stored.pretrained} is fine-tuned, and a SavedModel would lack its head. "
+            "Export it with --onnx."
+        )
     try:
-        return load_masked_lm(source)
+        return load_masked_lm(stored)
     except NoHead:
-        if "rtd" not in FAMILIES[source.config.model_type].objectives:
-            raise
-    model, _ = with_task_head(build_encoder(source.config, source.tokenizer), BARE)
-    return model, source.weights(model, None)
+        model, _ = with_task_head(build_encoder(stored.config, stored.tokenizer), BARE)
+        return model, stored.weights(model, 0)  # A missing pooler is drawn, and never used.
 
 
 class Served:
-    def __init__(
-        self, model: Model, weights: Arrays, tokenizer: Tokenizer, graph: GraphTokenizer, top_k: int
-    ) -> None:
+    def __init__(self, source: ExportSource, graph: GraphTokenizer, top_k: int) -> None:
+        (model, weights), tokenizer = served_model(source), source.model.tokenizer
+        model.encoder.pad_id_is_text = bool(position_offset(source.model.config))
         self._model, self._graph, self._ids = model, graph, tokenizer.ids
+        self._limit, self._pooling = source.limit, source.pooling
         self._weights = {name: tf.Variable(weights.pop(name)) for name in model.shapes}
         self._top_k = min(top_k, tokenizer.size)
         self._spellings = tokenizer.backend.decode_batch(
@@ -45,12 +50,13 @@ class Served:
         )
 
     def tokens(self, text: Tensor) -> dict[str, Tensor]:
-        content, room = self._graph(text), longest_row(self._model.encoder.config) - 2
+        content, room = self._graph(text), self._limit.tokens - 2
         cls, sep = (
             tf.fill([tf.size(text), 1], tf.constant(self._ids[role], tf.int64))
             for role in ("cls", "sep")
         )
-        rows = tf.concat([cls, content[:, :room], sep], 1)
+        kept = content[:, -room:] if self._limit.side == "left" else content[:, :room]
+        rows = tf.concat([cls, kept, sep], 1)
         ids = tf.cast(rows.to_tensor(self._ids["pad"]), tf.int32)
         attention_mask = tf.sequence_mask(rows.row_lengths(), tf.shape(ids)[1], tf.int32)
         position_ids = tf.range(tf.shape(ids)[1]) * attention_mask
@@ -69,7 +75,10 @@ class Served:
         tokens = self.tokens(text)
         hidden, masked = tokens["token_embeddings"], tokens["input_ids"] == self._ids["mask"]
         lengths = tf.reduce_sum(tf.cast(tokens["attention_mask"], tf.float32), 1, keepdims=True)
-        plain = {"embedding": tf.reduce_sum(hidden, 1) / lengths, "truncated": tokens["truncated"]}
+        vector = tf.reduce_sum(hidden, 1) / lengths if self._pooling.takes_mean else hidden[:, 0]
+        if self._pooling.normalises:
+            vector = tf.math.l2_normalize(vector, 1)
+        plain = {"embedding": vector, "truncated": tokens["truncated"]}
         if not isinstance(head := self._model.head, MaskedLMHead):
             return plain
         with self._model.holding(self._weights):

@@ -9,6 +9,7 @@ from pipeline.checkpoints.state import Identity, RunState
 from pipeline.config.groups import LoopSettings, OptimizerSettings, StepSettings
 from pipeline.config.settings import TrainingSettings
 from pipeline.engines.protocol import Devices, Engine
+from pipeline.models.hf.fingerprints import model_fingerprints
 from pipeline.models.hf.source import ModelChoice
 from pipeline.optim.learning_rate import LearningRate
 from pipeline.optim.optimizer import Optimizer
@@ -91,6 +92,12 @@ def run_identity(job: Job, batch_size: int) -> Identity:
         model_name_or_path=job.source.pretrained,
         model=model,
     )
+    if job.source.pretrained and not job.source.is_branch:
+        identity["pretrained_files"] = model_fingerprints(job.source.pretrained)
+    if job.source.generator:
+        identity["generator_files"] = model_fingerprints(job.source.generator)
+    if job.source.checkpoint:
+        identity["starting_checkpoint"] = job.source.checkpoint
     generator = {"generator_name_or_path": job.source.generator} if job.source.generator else {}
     return cast(Identity, json.loads(json.dumps({**job.settings, **identity, **generator})))
 

@@ -32,6 +32,22 @@ def save_model(folder, kind="bert", head="MaskedLM", tokenizer=None, spare_rows=
     return folder
 
 
+def add_pooling(folder, mode="mean", limit=None, modules=("Normalize",), **settings):
+    """Make a model's folder one of sentence-transformers, in the form that the Hub's have."""
+    paths = {"Transformer": "", "Pooling": "1_Pooling", **{kind: f"2_{kind}" for kind in modules}}
+    listed = [
+        {"idx": n, "name": str(n), "path": path, "type": f"sentence_transformers.models.{kind}"}
+        for n, (kind, path) in enumerate(paths.items())
+    ]
+    (folder / "modules.json").write_text(json.dumps(listed))
+    (folder / "1_Pooling").mkdir(exist_ok=True)
+    switches = {f"pooling_mode_{name}": mode in name for name in ("cls_token", "mean_tokens")}
+    switches |= {"pooling_mode_max_tokens": mode == "max"}
+    edit_json(folder / "1_Pooling/config.json", word_embedding_dimension=16, **switches)
+    edit_json(folder / "sentence_bert_config.json", max_seq_length=limit, **settings)
+    return folder
+
+
 def edit_json(path, drop=(), **changes):
     content = (json.loads(path.read_text()) if path.exists() else {}) | changes
     path.write_text(json.dumps({key: value for key, value in content.items() if key not in drop}))

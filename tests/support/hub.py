@@ -6,10 +6,13 @@ import json
 import re
 from dataclasses import dataclass, field
 
+from huggingface_hub import constants
+
 from support.server import LoopbackServer
 
 COMMIT = "c" * 40
 NO_REPO = 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
+NO_FILE = 404, {"error": "Entry not found"}, {"X-Error-Code": "EntryNotFound"}
 
 
 @dataclass
@@ -19,6 +22,7 @@ class Repo:
     files: dict = field(default_factory=dict)
     commits: list = field(default_factory=list)  # (message, files)
     card: dict = field(default_factory=dict)
+    commit: str = COMMIT
     modified: str = "2020-01-01T00:00:00.000Z"
 
 
@@ -28,6 +32,13 @@ class HubServer(LoopbackServer):
     def __init__(self):
         super().__init__()
         self.repos, self.blobs = {}, {}
+
+    def serve_this_process(self, monkeypatch, cache):
+        """The client has read its endpoint already, when it was imported."""
+        template = self.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", self.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
 
     def answer(self, request):
         route = request.route
@@ -40,7 +51,10 @@ class HubServer(LoopbackServer):
             return 401, {"error": f"Invalid token {request.headers.get('Authorization')}"}
         if route == "/api/repos/create":
             return self.create(json.loads(request.body))
-        found = re.fullmatch(r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/.]+)(.*)", route)
+        # The oldest models have no owner in their names.
+        found = re.fullmatch(r"/([^/]+)(/resolve/.*)", route) or re.fullmatch(
+            r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/.]+)(.*)", route
+        )
         if not found or found[1] not in self.repos:
             return NO_REPO
         name, rest = found.groups()
@@ -54,9 +68,10 @@ class HubServer(LoopbackServer):
             return 200, [
                 {"type": "file", "path": p, "size": len(d), "oid": "0"} for p, d in entries
             ]
-        if rest.startswith(f"/resolve/{COMMIT}/"):
-            data = repo.files[rest.split("/", 3)[3]]
-            headers = {"ETag": f'"{hashlib.sha1(data).hexdigest()}"', "X-Repo-Commit": COMMIT}
+        if rest.startswith((f"/resolve/{COMMIT}/", "/resolve/main/")):
+            if (data := repo.files.get(rest.split("/", 3)[3])) is None:
+                return NO_FILE
+            headers = {"ETag": f'"{hashlib.sha1(data).hexdigest()}"', "X-Repo-Commit": repo.commit}
             return request.ranged(data, headers)
         return 200, {
             "id": name,
@@ -88,6 +103,9 @@ class HubServer(LoopbackServer):
             return 200, {"objects": [item | upload for item in json.loads(request.body)["objects"]]}
         if rest.startswith("/commit/"):
             header, *lines = (json.loads(line)["value"] for line in request.body.splitlines())
+            for line in [line for line in lines if line.keys() == {"path"}]:
+                del self.repos[name].files[line["path"]]
+                lines.remove(line)
             files = {
                 line["path"]: self.blobs[line["oid"]]
                 if "oid" in line

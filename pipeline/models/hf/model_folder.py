@@ -9,6 +9,7 @@ from pipeline.models.hf.families import FAMILIES, bare_config
 from pipeline.models.hf.generator import split_generator
 from pipeline.models.hf.names import CONFIG, GENERATOR_WEIGHTS, WEIGHTS
 from pipeline.models.hf.stored_config import stored_config
+from pipeline.models.hf.text_limit import TextLimit
 from pipeline.models.hf.weight_files import encode_tensors
 from pipeline.tensor import Arrays
 from tfrecord_prep import tokenizer
@@ -49,6 +50,8 @@ def describing_files(
         ends = {key: vocabulary.token(role) for key, role in roles if role in vocabulary.ids}
     if "clm" in family.objectives:
         vocabulary = vocabulary.for_prompts()
+    if max_length:
+        vocabulary = TextLimit(max_length).applied_to(vocabulary)
     values = json.loads(config.to_json_string()) | for_transformers_4(config)
     return {
         CONFIG: json.dumps(values, indent=2, sort_keys=True).encode() + b"\n",

@@ -2,13 +2,17 @@
 
 import json
 import re
+from typing import NamedTuple
 
 from tfrecord_prep.base import repository, storage
-from tfrecord_prep.base.logs import log
+from tfrecord_prep.base.config import as_list
+from tfrecord_prep.base.errors import UserError
+from tfrecord_prep.base.json_types import JsonObject
 
 MODULES = "modules.json"
 AT_THE_TOP = ("sentence_bert_config.json", "config_sentence_transformers.json")
 IN_A_MODULE = ("config.json", "model.safetensors", "pytorch_model.bin")
+KNOWN_MODULES = ("Transformer", "Pooling", "Normalize")
 
 
 def read_sentence_modules(location: str) -> dict[str, bytes]:
@@ -27,20 +31,46 @@ def is_module_file(name: str) -> bool:
     return name in (MODULES, *AT_THE_TOP) or name.partition("/")[2] in IN_A_MODULE
 
 
-def takes_mean(location: str) -> bool:
-    """Whether to pool by the mean, as against the first token. A model's own way is kept."""
-    files = read_sentence_modules(location)
-    listed = json.loads(files.get(MODULES, b"[]"))
+class Pooling(NamedTuple):
+    """How a model makes a text's vector. The defaults are those for a plain encoder."""
+
+    takes_mean: bool = True  # Otherwise it takes the first token's.
+    normalises: bool = False
+    lowers_case: bool = False
+    max_length: int | None = None  # Otherwise the tokenizer's limit holds.
+    unsupported: tuple[str, ...] = ()  # What else changes its vectors, in words.
+
+
+def read_pooling(location: str) -> Pooling | None:
+    """None unless the folder is a sentence-transformers model."""
+    if not (files := read_sentence_modules(location)):
+        return None
+
+    def read(name: str) -> JsonObject:
+        try:
+            return dict(json.loads(files.get(name, b"{}")))
+        except (ValueError, TypeError):
+            raise UserError(f"{location}/{name} is not a JSON object. Copy it again.") from None
+
+    listed = json.loads(files[MODULES])
     paths = {str(module.get("type")).rpartition(".")[2]: module["path"] for module in listed}
-    pooling = json.loads(files.get(f"{paths.get('Pooling')}/config.json", b"{}"))
-    modes = {key.split("_")[2] for key, on in pooling.items() if "_mode_" in key and on}
-    modes = modes or {str(pooling.get("pooling_mode", "mean"))}
-    others = paths.keys() - {"Transformer", "Pooling", "Normalize"}
-    if others or modes not in ({"cls"}, {"mean"}):
-        log.warning(
-            "%s has a pooling or modules that are not kept, so its vectors change.", location
-        )
-    return modes != {"cls"}
+    encoder, whole = map(read, AT_THE_TOP)
+    pooling = read(f"{paths.get('Pooling')}/config.json")
+    switched_on = [key for key, on in pooling.items() if key.startswith("pooling_mode_") and on]
+    older = [re.sub("^pooling_mode_|_tokens?$", "", key) for key in switched_on]
+    modes = list(map(str, as_list(pooling.get("pooling_mode") or older or "mean")))
+    others = {f"a {kind} module": kind not in KNOWN_MODULES for kind in paths} | {
+        f"{' and '.join(modes)} pooling": modes not in (["cls"], ["mean"]),
+        "a default prompt": (whole.get("prompts") or {}).get(whole.get("default_prompt_name")),
+        "a truncate_dim": whole.get("truncate_dim"),
+    }
+    return Pooling(
+        takes_mean=modes != ["cls"],
+        normalises="Normalize" in paths,
+        lowers_case=bool(encoder.get("do_lower_case")),
+        max_length=encoder.get("max_seq_length"),
+        unsupported=tuple(name for name, is_there in others.items() if is_there),
+    )
 
 
 def sentence_modules(width: int, max_length: int, is_mean: bool) -> dict[str, bytes]:

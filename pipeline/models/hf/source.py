@@ -1,6 +1,5 @@
 """The model that a command starts from: new, pretrained, or pretrained with another tokenizer."""
 
-import contextlib
 import copy
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, cast
@@ -71,6 +70,8 @@ class ModelSource:
     generator: str | None = None
     grows_positions: bool = False
     was_causal: bool = False  # Whether the file has the other form of this encoder.
+    is_branch: bool = False  # Then `pretrained` only names what an earlier run began with.
+    checkpoint: str | None = None  # The fingerprint of another run's checkpoint to start from.
 
     def weights(
         self, model: Model, seed: int | None, log_frequencies: NDArray[np.float32] | None = None
@@ -194,13 +195,13 @@ def training_source(
             before, config = (source.config, source.tokenizer), copy.deepcopy(source.config)
             source = replace(source, config=config, tokenizer=tokenizer, before_swap=before)
             configs.adopt_tokenizer(config, tokenizer)
-        source.extra_files.update(read_sentence_modules(name))
-    if source.extra_files:
-        log.warning(
-            "%s is a sentence-transformers model, and its pooling is kept. Masked-LM training can "
-            "harm retrieval: measure it before and after, and expect to train on pairs again.",
-            name,
-        )
+        if read_sentence_modules(name):
+            log.info(
+                "%s is a sentence-transformers model. Pretraining harms its search, so the result "
+                "is a plain encoder. To make a search model of that, train it on pairs with "
+                "`tpu-mlm finetune --task sentence-similarity`.",
+                name,
+            )
     older_keys = configs.for_transformers_4(source.config)
     if older_keys.get(configs.GLOBAL_BASE, 1) is None:
         log.info(
@@ -239,12 +240,8 @@ def branch_source(
     """The model of an earlier run. Its weights come from a checkpoint."""
     config = configs.make_config(values, "The checkpoint's model", choice.overrides)
     config = for_objective(config, choice.objective, "The checkpoint's model", is_new=False)
-    source = ModelSource(config, tokenizer, began_with)
     longer_rows.fit_length(config, length, "The checkpoint's model")
-    if source.pretrained:
-        with contextlib.suppress(UserError):  # The model that it began with may be gone.
-            source.extra_files.update(read_sentence_modules(source.pretrained))
-    return source
+    return ModelSource(config, tokenizer, began_with, is_branch=True)
 
 
 def load_masked_lm(source: ModelSource, bfloat16: bool = False) -> tuple[Model, Arrays]:

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from pipeline.models.hf.longer_rows import fit_length
 from pipeline.models.hf.objectives import drop_generator, require_encoder
-from pipeline.models.hf.sentence_modules import sentence_modules, takes_mean
+from pipeline.models.hf.sentence_modules import read_pooling, sentence_modules
 from pipeline.models.hf.source import ModelSource, pretrained_source
 from pipeline.models.hf.stored_config import stored_config
 from pipeline.models.hf.task_heads import BARE, HEADS, SPANS, TEXT, TOKENS, architecture
+from pipeline.models.hf.text_limit import read_text_limit
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import log
 from tfrecord_prep.tokenizer import Tokenizer
@@ -70,12 +71,24 @@ def with_task(
         config.id2label = dict(enumerate(old_labels if is_kept else labels))
         config.label2id = {label: number for number, label in config.id2label.items()}
         config.problem_type = problem_type
-    is_mean = head == BARE and takes_mean(location)
-    source = replace(
-        source,
-        tokenizer=tokenizer,
-        extra_files=sentence_modules(config.hidden_size, length, is_mean) if head == BARE else {},
-        max_length=None if head in (TOKENS, SPANS) else length,  # Those two truncate nothing.
-        new_head=() if is_kept else LAST_LAYERS,
-    )
-    return source, is_mean
+    source = replace(source, tokenizer=tokenizer, new_head=() if is_kept else LAST_LAYERS)
+    if head == BARE:
+        return _as_search_model(source, length)
+    # A tagger and a question answerer truncate nothing.
+    return replace(source, max_length=None if head in (TOKENS, SPANS) else length), False
+
+
+def _as_search_model(source: ModelSource, length: int) -> tuple[ModelSource, bool]:
+    """One that was a search model before keeps its pooling, and reads as far as it did."""
+    location, is_mean = str(source.pretrained), True
+    if pooling := read_pooling(location):
+        is_mean = pooling.takes_mean
+        length = max(length, read_text_limit(location, source.config).tokens)
+        if dropped := [*pooling.unsupported, *["do_lower_case"] * pooling.lowers_case]:
+            log.warning(
+                "%s has %s. The new model is trained, scored and saved without that.",
+                location,
+                " and ".join(dropped),
+            )
+    modules = sentence_modules(source.config.hidden_size, length, is_mean)
+    return replace(source, extra_files=modules, max_length=length), is_mean

@@ -12,11 +12,11 @@ from pipeline.models.hf.model_folder import describing_files
 from pipeline.models.hf.names import CONFIG, GENERATOR_WEIGHTS, WEIGHTS
 from pipeline.models.hf.sentence_modules import read_sentence_modules
 from pipeline.models.hf.stored_config import stored_config
+from pipeline.models.hf.text_limit import read_text_limit
 from pipeline.models.hf.weight_files import decode_tensors, encode_tensors, read_tensors
 from pipeline.tensor import Arrays
 from tfrecord_prep.base import repository, storage
 from tfrecord_prep.tokenizer import Tokenizer
-from tfrecord_prep.tokenizer.loading import read_declared
 
 
 def trimmed_files(
@@ -30,8 +30,8 @@ def trimmed_files(
     ids = {k: v for k, v in json.loads(config.to_json_string()).items() if k.endswith("_token_id")}
     values |= {key: new_id.get(old) if isinstance(old, int) else None for key, old in ids.items()}
     values |= {"model_type": config.model_type, "vocab_size": len(rows), "dtype": "float32"}
-    declared = read_declared(location).settings.get("model_max_length") or longest_row(config)
-    files = describing_files(config, tokenizer, int(min(declared, longest_row(config))))
+    limit = read_text_limit(location, config).tokens
+    files = describing_files(config, tokenizer, None if limit == longest_row(config) else limit)
     files |= read_sentence_modules(location) | {CONFIG: storage.json_bytes(values)}
     if generator := repository.read_file(location, GENERATOR_WEIGHTS):
         tensors = decode_tensors(generator, location)

@@ -110,7 +110,7 @@ def read_tensors(location: str) -> Arrays:
             return decode(data, f"{location}/{name}")
         if (index := repository.read_file(location, f"{name}.index.json")) is not None:
             tensors: Arrays = {}
-            for part in _listed_parts(index, f"{location}/{name}.index.json"):
+            for part in listed_parts(index, f"{location}/{name}.index.json"):
                 if (data := repository.read_file(location, part)) is None:
                     raise UserError(
                         f"{location} lacks {part}, which its index lists. Copy it again."
@@ -123,7 +123,7 @@ def read_tensors(location: str) -> Arrays:
     )
 
 
-def _listed_parts(index: bytes, source: str) -> list[str]:
+def listed_parts(index: bytes, source: str) -> list[str]:
     try:
         return sorted(set(json.loads(index)["weight_map"].values()))
     except (ValueError, KeyError, TypeError):

@@ -246,7 +246,7 @@ def test_a_token_that_both_tokenizers_have_is_always_copied(tmp_path):
     np.testing.assert_array_equal(carried[:-1], table[name])
 
 
-def test_a_continued_model_keeps_its_pooling_and_its_card_but_not_its_labels(
+def test_a_continued_model_keeps_its_card_but_neither_its_pooling_nor_its_labels(
     tmp_path, shards, bpe, capsys
 ):
     tokenizer = transformers.AutoTokenizer.from_pretrained(bpe)
@@ -264,8 +264,8 @@ def test_a_continued_model_keeps_its_pooling_and_its_card_but_not_its_labels(
         (parent / name).write_text(content)
     out = tmp_path / "out"
     training.train(shards, out, **CONTINUE, model_name_or_path=parent, card_license="apache-2.0")
-    assert "can harm retrieval" in capsys.readouterr().err
-    assert {name: (out / name).read_text() for name in modules} == modules
+    assert "tpu-mlm finetune --task sentence-similarity" in capsys.readouterr().err
+    assert not any((out / name).exists() for name in modules)
     assert not json.loads((out / "config.json").read_text()).keys() & {*labels, "id2label"}
     ours = ModelCard.load(out / "README.md")
     assert (ours.data.language, ours.data.license) == (["no"], "apache-2.0")

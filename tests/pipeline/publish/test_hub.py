@@ -96,6 +96,13 @@ def test_checkpoints_go_up_in_the_background_at_most_so_often(hub, capsys):
     assert after_preemption._thread is None
 
 
+def test_a_push_removes_what_would_change_the_new_models_outputs(hub):
+    stale = ("modules.json", "added_tokens.json", "all_results.json")
+    hub.repos["owner/model"] = repo = Repo(files=dict.fromkeys((*stale, "notes.md"), b"{}"))
+    Pusher("owner/model").push(FILES, "another model")
+    assert repo.files.keys() == {"config.json", "model.safetensors", "notes.md"}
+
+
 def test_a_429_is_waited_out_and_a_hung_push_can_be_cancelled(hub, capsys):
     hub.repos["owner/model"] = repo = Repo()
     pusher, said = Pusher("owner/model"), ""

@@ -112,16 +112,28 @@ def test_a_fresh_process_serves_what_pytorch_computes(
             ]
 
 
-def test_a_difference_is_reported_without_its_text(tmp_path, bpe, bucket, cli, monkeypatch):
+def test_a_difference_fails_the_export_and_its_text_is_not_shown(
+    tmp_path, bpe, bucket, cli, monkeypatch
+):
     save_model(tmp_path / "m", bpe, num_hidden_layers=1)
     (tmp_path / "a.txt").write_text("canary cafe\u0301")
     monkeypatch.setattr(words, "normalizer", lambda *_: tf.identity)
+    monkeypatch.setattr(comparison, "own_samples", lambda _: ["The same."])
     flags = ("--saved_model", f"{bucket.root}/served", "--input", tmp_path / "a.txt")
     code, output, errors = cli("export", tmp_path / "m", *flags)
-    assert code == 0 and "samples differently" in errors
-    assert f"sample {len(comparison.own_samples(load_tokenizer(bpe)))}, token" in output
-    assert "canary" not in output + errors
-    assert "holds a SavedModel" in cli("export", tmp_path / "m", *flags)[2]
+    assert code == 2 and "1 of 2 samples differently" in errors and "In sample 1, token" in errors
+    assert "canary" not in output + errors and not bucket.objects
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["wordpiece", "bpe", "bert-base-uncased"])
+def test_every_character_is_classed_as_tokenizers_does(name, tokenizers_by_kind):
+    tokenizer = load_tokenizer(tokenizers_by_kind.get(name, name))
+    letters = [chr(n) for n in (*range(0xD800), *range(0xE000, 0x20000))]
+    uses = [f"a{c}\u0334s {c}\u0301{c}1" for c in letters]
+    texts = [" ".join(uses[n : n + 64]) for n in range(0, len(uses), 64)]
+    texts.append("\U00011935\U00011930")  # Only a recent Unicode composes these two.
+    assert comparison.differences(GraphTokenizer(tokenizer, name), tokenizer, texts) == []
 
 
 def test_a_tokenizer_that_no_graph_expresses_is_refused_by_name(tmp_path, tokenizers_by_kind):

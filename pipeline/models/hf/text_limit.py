@@ -1,0 +1,32 @@
+"""Where a model's own files say that a long text is cut."""
+
+from typing import NamedTuple
+
+import tokenizers
+
+from pipeline.models.config import ModelConfig, has_position_table, longest_row
+from pipeline.models.hf.sentence_modules import read_pooling
+from tfrecord_prep.tokenizer import Tokenizer
+from tfrecord_prep.tokenizer.loading import read_declared
+
+NO_LIMIT = 10**6  # transformers writes 1e30 for a tokenizer that has none.
+
+
+class TextLimit(NamedTuple):
+    tokens: int  # With CLS and SEP.
+    side: str = "right"  # The end that is cut off.
+
+    def applied_to(self, tokenizer: Tokenizer) -> Tokenizer:
+        """`tokenizers` and its ports read tokenizer.json alone, so the limit must be in there."""
+        backend = tokenizers.Tokenizer.from_str(tokenizer.definition)
+        backend.enable_truncation(self.tokens, direction=self.side)
+        return Tokenizer(backend.to_str(), tokenizer.ids)
+
+
+def read_text_limit(location: str, config: ModelConfig) -> TextLimit:
+    """sentence-transformers' limit comes first, then the tokenizer's, and then the positions'."""
+    settings, pooling = read_declared(location).settings, read_pooling(location)
+    declared = (pooling and pooling.max_length) or settings.get("model_max_length") or NO_LIMIT
+    if declared >= NO_LIMIT or has_position_table(config):
+        declared = min(declared, longest_row(config))
+    return TextLimit(int(declared), settings.get("truncation_side") or "right")
