@@ -63,9 +63,12 @@ class Ledger:
         return cls(output_dir, tpu, stored["job"], cap, stored["prefix"], attempts)
 
     def save(self) -> None:
+        storage.write_bytes(self.path(RECORD), self.as_bytes())
+
+    def as_bytes(self) -> bytes:
         values = dataclasses.asdict(self)
         del values["output_dir"]
-        storage.write_json(self.path(RECORD), {"format_version": FORMAT_VERSION, **values})
+        return storage.json_bytes({"format_version": FORMAT_VERSION, **values})
 
     def path(self, *names: str) -> str:
         return storage.join(self.output_dir, FOLDER, *names)

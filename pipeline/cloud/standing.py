@@ -24,7 +24,9 @@ class Standing(TypedDict):
     hours_left: float
     cost_usd: float | None  # At the price that was agreed to.
     log: NotRequired[str]
-    commands: NotRequired[list[str]]  # Of a dry run.
+    # Of a dry run: the commands that put the job in the bucket, and then those that rent the TPU.
+    uploads: NotRequired[list[str]]
+    commands: NotRequired[list[str]]
 
 
 def standing(ledger: Ledger, pace: Pace, outcome: str | None = None) -> Standing:

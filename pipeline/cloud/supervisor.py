@@ -6,7 +6,6 @@ It may be killed at any point. All that it knows is in the ledger, on the hosts 
 import contextlib
 import tempfile
 import time
-from collections.abc import Iterator
 from pathlib import Path
 
 from pipeline.cloud.agent import Beat
@@ -49,16 +48,14 @@ def delete(rental: Rental, name: str) -> None:
                 raise
 
 
-@contextlib.contextmanager
 def creating(
-    job: RemoteJob, ledger: Ledger, attempt: Attempt, pace: Pace
-) -> Iterator[tuple[list[Command], list[Path]]]:
-    """The commands that ask for the TPU, and the files that its hosts will fetch."""
+    job: RemoteJob, ledger: Ledger, attempt: Attempt, pace: Pace, scratch: str
+) -> tuple[list[Command], list[Path]]:
+    """The commands that ask for the TPU, and the files in `scratch` that its hosts will fetch."""
     rental = rental_for(ledger.tpu)
-    with tempfile.TemporaryDirectory() as scratch:
-        files, script = job.files(ledger, attempt, scratch), Path(scratch, "start.sh")
-        script.write_text(job.script(ledger, attempt, files, rental.deleting(attempt.name), pace))
-        yield rental.creating(attempt.name, str(script), attempt.seconds), files
+    files, script = job.files(ledger, attempt, scratch), Path(scratch, "start.sh")
+    script.write_text(job.script(ledger, attempt, files, rental.deleting(attempt.name), pace))
+    return rental.creating(attempt.name, str(script), attempt.seconds), files
 
 
 class Supervisor:
@@ -153,7 +150,8 @@ class Supervisor:
         assert self._job
         ledger = self._ledger
         ledger.save()
-        with creating(self._job, ledger, attempt, self._pace) as (commands, files):
+        with tempfile.TemporaryDirectory() as scratch:
+            commands, files = creating(self._job, ledger, attempt, self._pace, scratch)
             self._job.upload(ledger, attempt, files)
             attempt.is_requested = True
             ledger.save()

@@ -3,11 +3,13 @@
 import hashlib
 import shlex
 import sys
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 from pipeline.cloud import pace
 from pipeline.cloud.job import RemoteJob
-from pipeline.cloud.ledger import FOLDER, Ledger, ending_of, first_host
+from pipeline.cloud.ledger import FOLDER, RECORD, Ledger, ending_of, first_host
 from pipeline.cloud.standing import Standing, logs, standing, stop
 from pipeline.cloud.supervisor import Supervisor, creating, is_finished
 from pipeline.cloud.tpu import Tpu
@@ -62,7 +64,8 @@ def describe(result: Standing, config: LaunchConfig) -> str:
     if "log" in result:
         return result["log"] or "No host has written a log yet."
     if "commands" in result:
-        return "\n".join(result["commands"])
+        lines = [*result["uploads"], *result["commands"]]
+        return "\n".join(lines) or "A TPU is requested already, so the launch would only follow it."
     cost = "" if result["cost_usd"] is None else f", at most about ${result['cost_usd']:,.2f}"
     lines = [
         f"{result['state'].capitalize()}" + f", at {result['progress']}" * bool(result["progress"]),
@@ -154,9 +157,20 @@ def _ask_consent(config: LaunchConfig, ledger: Ledger) -> None:
 
 
 def _dry_run(ledger: Ledger, job: RemoteJob) -> Standing:
+    """The files that its commands name are kept, so that they can be read, and the commands run."""
     result = standing(ledger, pace.PACE, "dry run")
-    with creating(job, ledger, ledger.next_attempt(), pace.PACE) as (commands, _):
-        result["commands"] = [shlex.join(["gcloud", *command]) for command in commands]
+    result["uploads"], result["commands"] = [], []
+    if ledger.open_attempt:
+        return result
+    attempt, scratch = ledger.next_attempt(), tempfile.mkdtemp(prefix="tpu-mlm-launch-")
+    commands, files = creating(job, ledger, attempt, pace.PACE, scratch)
+    requested = [*ledger.attempts, replace(attempt, is_requested=True)]
+    (record := Path(scratch, RECORD)).write_bytes(replace(ledger, attempts=requested).as_bytes())
+    places = {record: ledger.path(RECORD)}
+    places |= {file: ledger.path(attempt.name, "job", file.name) for file in files}
+    for file, place in places.items():
+        result["uploads"].append(shlex.join(["gcloud", "storage", "cp", str(file), place]))
+    result["commands"] = [shlex.join(["gcloud", *command]) for command in commands]
     return result
 
 

@@ -4,23 +4,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.cloud import Cloud
+from support.cloud import LEASE, PACE, Cloud
 
-from pipeline.cloud.pace import Pace
-
-PACE = Pace(
-    look=0.1,
-    retry=0.1,
-    beat=0.25,
-    absent=1,
-    silent=10,
-    offline=10,
-    saving=1,
-    grace=0.5,
-    overhead=2,
-    shortest=3,
-)
-LEASE = {"RENEW_SECONDS": 0.2, "STALE_SECONDS": 1}
 IN_A_PROCESS = f"""
 import sys
 from pipeline import cli
@@ -40,10 +25,7 @@ def cloud(tmp_path, bucket, shards, monkeypatch):
     bucket.page_size = 1000
     (tmp_path / "cloud").mkdir()
     with Cloud(tmp_path / "cloud", bucket) as cloud:
-        monkeypatch.setenv("PATH", cloud.path)
-        monkeypatch.setattr("pipeline.cloud.pace.PACE", PACE)
-        for name, seconds in LEASE.items():
-            monkeypatch.setattr(f"tfrecord_prep.base.storage.lease.{name}", seconds)
+        cloud.serve_this_process(monkeypatch)
         yield cloud
         assert not cloud.killed_training
 

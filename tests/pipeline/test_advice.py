@@ -30,6 +30,9 @@ REACHED_BY = {
     "pipeline/commands/run.py": ("run",),
     "pipeline/commands/run_choices.py": ("run",),
     "pipeline/commands/plan.py": ("plan",),
+    "pipeline/commands/export.py": ("export",),
+    "pipeline/commands/export_onnx.py": ("export",),
+    "pipeline/serving/saved_model.py": ("export",),
     "pipeline/publish/diagnosis.py": ("train", "run"),
     "tfrecord_prep/tokenizer/trimming.py": ("trim",),
     "pipeline/training/fitting.py": ("train", "run"),
@@ -46,6 +49,16 @@ def messages(path):
             for node in ast.walk(call):
                 if isinstance(node, ast.Constant) and isinstance(node.value, str):
                     yield node.value
+
+
+def test_every_command_that_a_message_names_exists_with_its_flags():
+    paths = [path for name in ("pipeline", "tfrecord_prep") for path in (ROOT / name).rglob("*.py")]
+    trees = (ast.walk(ast.parse(path.read_text())) for path in paths)
+    texts = [str(node.value) for tree in trees for node in tree if isinstance(node, ast.Constant)]
+    named = [found for text in texts for found in re.findall(r"`tpu-mlm ([a-z-]+)([^`]*)", text)]
+    assert len(named) > 30
+    for command, rest in named:
+        assert set(re.findall(r"--\w+", rest)) <= flags_of(command), (command, rest)
 
 
 @pytest.mark.parametrize("place", REACHED_BY)

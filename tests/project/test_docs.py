@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+from support import manual
 from support.processes import ROOT
 
 from pipeline.cli import COMMANDS, build_parser
@@ -16,6 +17,22 @@ def test_the_reference_of_flags_is_current_and_complete():
     assert made.stdout == page, "Run: python scripts/flag_reference.py > docs/flags.md"
     flags = {flag for command in COMMANDS for flag in build_parser(command)._option_string_actions}
     assert flags - {"-h", "--help"} <= set(re.findall(r"--\w+", page))
+
+
+@pytest.mark.parametrize("page", manual.PAGES, ids=lambda page: page.name)
+def test_a_command_inside_a_sentence_exists_with_its_flags(page):
+    """tests/manual runs the whole commands, which stand in blocks."""
+    for line in manual.inline_commands(page.read_text()):
+        program, *words = line.removeprefix("python ").split()
+        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
+        if program == "tpu-mlm":
+            known = {*build_parser(words[0])._option_string_actions}
+            assert flags <= known, line
+        elif program.startswith("scripts/"):
+            script = ROOT / program
+            assert script.exists(), line
+            declared = re.findall(r'"(?:--)?(\w+)"', script.read_text())
+            assert flags <= {f"--{name}" for name in declared}, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

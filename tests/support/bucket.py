@@ -48,10 +48,10 @@ class TunnelHandler(Handler):
 
 class BucketServer(LoopbackServer):
     handler = TunnelHandler
-    root = f"gs://{NAME}"
 
-    def __init__(self, folder):
+    def __init__(self, folder, name=NAME):
         super().__init__()
+        self.name, self.root = name, f"gs://{name}"
         self.objects, self.uploads = {}, {}
         self.page_size, self.payer = PAGE_SIZE, None
         self.generations = itertools.count(1)
@@ -80,7 +80,7 @@ class BucketServer(LoopbackServer):
         item = self.objects[name]
         return {
             "name": name,
-            "bucket": NAME,
+            "bucket": self.name,
             "size": str(len(item.data)),
             "generation": str(item.generation),
             "updated": item.updated.strftime("%Y-%m-%dT%H:%M:%S.%fZ"),
@@ -95,13 +95,13 @@ class BucketServer(LoopbackServer):
         _, bucket, objects, name = (
             api.groups() if api else (None, *request.route[1:].partition("/"))
         )
-        if bucket != NAME:
+        if bucket != self.name:
             return NOT_FOUND
         if self.payer and request.query.get("userProject") != self.payer:
             message = "Bucket is a requester pays bucket but no user project provided."
             return 400, {"error": {"code": 400, "message": message}}
         if not objects:
-            return 200, {"name": NAME, "location": "US-CENTRAL1"}
+            return 200, {"name": self.name, "location": "US-CENTRAL1"}
         if request.command == "POST":
             return self.upload(request)
         if not name:

@@ -16,8 +16,22 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pipeline.cloud.pace import Pace
 from support.server import LoopbackServer
 
+PACE = Pace(
+    look=0.1,
+    retry=0.1,
+    beat=0.25,
+    absent=1,
+    silent=10,
+    offline=10,
+    saving=1,
+    grace=0.5,
+    overhead=2,
+    shortest=3,
+)
+LEASE = {"RENEW_SECONDS": 0.2, "STALE_SECONDS": 1}
 CLIENT = """
 import os, socket, sys
 sent = "\\0".join([str(os.getppid()), os.getcwd(), *sys.argv[1:]]).encode()
@@ -58,6 +72,7 @@ if step == steps and is_first:
     write("training_config.json", {"identity": {}, "branches": []})
     write("all_results.json", {"steps": steps, "weights": weights})
 """
+LISTED = ("v5litepod-1", "v5litepod-4", "v5litepod-8", "v4-16", "v6e-8")
 NO_CAPACITY = "There is no more capacity in the zone; you can try in another zone"
 ACCOUNT = "serviceAccount:7-compute@developer.gserviceaccount.com"
 
@@ -97,6 +112,7 @@ class Cloud(LoopbackServer):
         self.queue_seconds, self.preempts_when = 0.2, lambda: self.read("saved")
         self.trouble = lambda call: None  # It may give fail, drop, miss or kill.
         self.killed_training, self.roles = [], ["roles/editor"]
+        self.secrets = {"hf-token"}
         self.bucket_facts = {"location": "US-WEST4"}
         self.runtimes = ["v2-alpha-tpuv5-lite", "tpu-ubuntu2204-base", "v2-alpha-tpuv6e"]
         (folder / "bin").mkdir()
@@ -114,6 +130,13 @@ class Cloud(LoopbackServer):
         with self.lock:
             for tpu in self.ever:
                 self.power_off(tpu, "ended")
+
+    def serve_this_process(self, monkeypatch):
+        """Its `gcloud` comes first on PATH, and a launch waits seconds in place of minutes."""
+        monkeypatch.setenv("PATH", self.path)
+        monkeypatch.setattr("pipeline.cloud.pace.PACE", PACE)
+        for name, seconds in LEASE.items():
+            monkeypatch.setattr(f"tfrecord_prep.base.storage.lease.{name}", seconds)
 
     def install(self, name, script, interpreter="/bin/bash"):
         (self.folder / "bin" / name).write_text(f"#!{interpreter}\n{script}\n")
@@ -203,18 +226,24 @@ class Cloud(LoopbackServer):
                 return b"mine\n"
             case ["storage", "buckets", "describe", _]:
                 return self.bucket_facts
+            case ["storage", "buckets", "update", _] if "--clear-soft-delete" in flags:
+                return self.bucket_facts.pop("soft_delete_policy")
             case ["storage", *rest]:
                 return self.storage(cwd, *rest)
             case ["projects", "describe", _]:
                 return {"projectNumber": "7"}
             case ["projects", "get-iam-policy", _]:
                 return {"bindings": [{"role": role, "members": [ACCOUNT]} for role in self.roles]}
+            case ["projects", "add-iam-policy-binding", _] if flags["--member"] == ACCOUNT:
+                return self.roles.append(flags["--role"])
+            case ["secrets", "create", name] if flags["--data-file"]:
+                return self.secrets.add(name)
             case ["secrets", "versions", verb, "latest"]:
-                if flags["--secret"] != "hf-token":
+                if flags["--secret"] not in self.secrets:
                     raise Refusal("NOT_FOUND: no such secret")
                 return b"hf_canary\n" if verb == "access" else {}
             case [*_, "accelerator-types", "list"]:
-                return [{"name": f"types/{n}"} for n in ("v5litepod-8", "v4-16", "v6e-8")]
+                return [{"name": f"types/{name}"} for name in LISTED]
             case [*_, "versions", "list"]:
                 return [{"name": f"versions/{name}"} for name in self.runtimes]
             case [_, "machine-types", "list"]:

@@ -45,7 +45,7 @@ def main(arguments):
     if verb == trouble:
         return 1
     if arguments[:3] == ["storage", "buckets", "describe"]:
-        print({"gs://near": "US-WEST4", "gs://far": "EUROPE-WEST4", "gs://wide": "US"}[verb])
+        print({"gs://far": "EUROPE-WEST4", "gs://wide": "US"}.get(verb, "US-WEST4"))
     elif arguments[:2] == ["storage", "cp"]:
         (CLOUD / "uploaded").write_text(f"{verb}\n{Path(arguments[2]).read_text()}")
     elif verb == "list" and trouble == "unlisted" and not (CLOUD / "listed").exists():

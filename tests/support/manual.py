@@ -1,0 +1,30 @@
+"""The commands that the manual shows, found in its pages."""
+
+import re
+from typing import NamedTuple
+
+from support.processes import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+FENCED = re.compile(r"(?ms)^ *```(\w*)\n(.*?)^ *```")
+COMMAND = re.compile(r"(?m)^(\$ )?(tpu-mlm |python3? |pip |gcloud |scripts/)")
+
+
+class Block(NamedTuple):
+    language: str
+    code: str
+
+
+def blocks(text):
+    """Those that are run. A block of any other language shows output or data."""
+    found = [Block(*match) for match in FENCED.findall(text)]
+    for block in found:
+        is_run = block.language in ("sh", "python")
+        assert is_run or not COMMAND.search(block.code), f"Mark this block as sh:\n{block.code}"
+    return [block for block in found if block.language in ("sh", "python")]
+
+
+def inline_commands(text):
+    """Those inside sentences and tables. Most leave something for the reader to fill in."""
+    spans = re.findall(r"`([^`]+)`", FENCED.sub("", text))
+    return [" ".join(span.split()) for span in spans if COMMAND.match(span)]
