@@ -19,6 +19,7 @@ from pipeline.models.hf.names import (
     STATE,
     WEIGHTS,
 )
+from pipeline.models.hf.sentence_modules import read_sentence_modules
 from pipeline.tensor import Arrays
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
@@ -137,6 +138,10 @@ def _mark_unfinished(folder: str) -> None:
 def remove_checkpoint(folder: str) -> None:
     """Files that the user has put there stay."""
     _mark_unfinished(folder)
+    modules = [storage.join(folder, name) for name in reversed(read_sentence_modules(folder))]
+    for path in modules:  # The list of them goes last.
+        storage.delete(path)
+        storage.delete_empty_folder(storage.parent(path))
     for name in (*OUR_FILES, UNFINISHED):
         storage.delete(storage.join(folder, name))
     storage.delete_empty_folder(folder)

@@ -11,6 +11,7 @@ from support.folders import add_pooling, edit_json
 from support.hub import Repo
 
 import tpu_mlm
+from pipeline.checkpoints.store import remove_checkpoint
 from pipeline.comparison.run_store import model_key
 
 CONTINUE = {"pretrained_model_config": None, "config_overrides": (), "max_steps": 2}
@@ -120,3 +121,9 @@ def test_a_finished_run_is_not_taken_for_that_of_another_checkpoint(shards, tmp_
     (tmp_path / "other").rename(tmp_path / "first")
     with pytest.raises(tpu_mlm.UserError, match="Changed: starting_checkpoint"):
         train("branch", **branch)
+
+
+def test_a_removed_checkpoint_leaves_no_pooling_for_a_later_one(parent):
+    (add_pooling(parent) / "notes.txt").write_text("Mine.")
+    remove_checkpoint(str(parent))
+    assert [path.name for path in parent.iterdir()] == ["notes.txt"]
