@@ -31,7 +31,7 @@ def test_a_command_inside_a_sentence_exists_with_its_flags(page):
         elif program.startswith("scripts/"):
             script = ROOT / program
             assert script.exists(), line
-            declared = re.findall(r'"(?:--)?(\w+)"', script.read_text())
+            declared = re.findall(r'"(?:--)?(\w+)"', script.read_text()) if flags else ()
             assert flags <= {f"--{name}" for name in declared}, line
 
 
