@@ -11,6 +11,16 @@ from pipeline.cli import COMMANDS, build_parser
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+def declared_flags(script):
+    """Each word that it quotes, or a module beside it that it imports. Importing them is slow."""
+    text = script.read_text()
+    beside = [
+        script.with_name(f"{name}.py") for name in re.findall(r"(?m)^(?:from|import) (\w+)", text)
+    ]
+    text += "".join(path.read_text() for path in beside if path.exists())
+    return {f"--{name}" for name in re.findall(r'"(?:--)?(\w+)"', text)}
+
+
 def test_the_reference_of_flags_is_current_and_complete():
     script, page = ROOT / "scripts/flag_reference.py", (ROOT / "docs/flags.md").read_text()
     made = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
@@ -31,8 +41,7 @@ def test_a_command_inside_a_sentence_exists_with_its_flags(page):
         elif program.startswith("scripts/"):
             script = ROOT / program
             assert script.exists(), line
-            declared = re.findall(r'"(?:--)?(\w+)"', script.read_text()) if flags else ()
-            assert flags <= {f"--{name}" for name in declared}, line
+            assert not flags or flags <= declared_flags(script), line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
