@@ -182,6 +182,8 @@ def _on_task(
 
     score, key, hosts = FINE_TUNING[data.task].score, main_score(data), engine.hosts
     values = config.values_for(TaskSettings) | {"max_length": length, "eval_steps": sys.maxsize}
+    if config.bfloat16 is None:  # It is part of a stored run's key, so it is settled here.
+        values["bfloat16"] = hosts.from_first(lambda: engine.devices.has_bfloat16)
 
     def fine_tuned(name: str, content: str, seed: int) -> run_store.StoredRun:
         deciding = config.values_for(OptimizerSettings) | {n: values[n] for n in DECIDING}

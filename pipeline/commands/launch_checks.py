@@ -163,6 +163,7 @@ def _open_corpus(config: LaunchConfig, folder: str) -> Corpus:
         find_files(
             text.validation_input + text.decontaminate + text.train_file + text.validation_file,
             folder,
+            skips=text.on_error == "skip",
         )
     name = named_tokenizer(text)
     size = load_tokenizer(name).size if name else text.vocab_size or USUAL_VOCABULARY
@@ -187,13 +188,10 @@ def _check_model(config: LaunchConfig, job: RemoteJob, tpu: Tpu, corpus: Corpus)
             f"{config.model_name_or_path} has positions for {longest} tokens, and the rows have "
             f"{corpus.length}. Make them with a --max_length of {longest} or less."
         )
-    there = named_hardware(tpu.accelerator).memory_bytes or 0
-    needed = work.memory_bytes(config.per_replica_batch_size)
-    fix = (
-        "Halve --per_replica_batch_size and double --gradient_accumulation_steps, or pass --remat."
-    )
+    there, needed = named_hardware(tpu.accelerator).memory_bytes, work.least_memory_bytes()
     sizes = f"{needed.low / 2**30:.0f} to {needed.high / 2**30:.0f} GiB, of {there >> 30}"
-    if needed.low > there and not config.fused_attention:
-        raise UserError(f"The step does not fit {tpu.accelerator}: it needs {sizes}. {fix}")
+    fix = "Choose shorter rows, a smaller model or a chip with more memory."
+    if needed.low > there:
+        raise UserError(f"One row does not fit {tpu.accelerator}: it needs {sizes}. {fix}")
     if needed.high > there:
-        log.warning("The step may not fit: by estimate it needs %s. %s", sizes, fix)
+        log.warning("One row may not fit: by estimate it needs %s. %s", sizes, fix)

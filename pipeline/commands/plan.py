@@ -136,9 +136,7 @@ def _best_option(
     def work(found: Forecast) -> float:
         return found["steps"] * found["flops_per_step"]
 
-    quick = [entry for entry in tried if (entry[1]["seconds"] or [0, 0])[1] <= patience] or tried[
-        -1:
-    ]
+    quick = [entry for entry in tried if entry[1]["seconds"][1] <= patience] or tried[-1:]
     most = max(work(entry[1]) for entry in quick)
     choice, found, hardware = next(entry for entry in quick if work(entry[1]) >= 0.8 * most)
     return choice, _with_commands(config, job, choice, found, hardware)
@@ -164,7 +162,7 @@ def _with_commands(
         flags |= {"fit_schedule": None} if config.lr_schedule == "constant" else {}
     command = shlex.join(["tpu-mlm", config.command, *as_flags(flags)])
     option = cast(Option, {**found, "command": command})
-    if hardware.chip and config.accelerator != HERE and found["seconds"]:
+    if hardware.chip and config.accelerator != HERE:
         hours = math.ceil(10 * (found["seconds"][1] / 3600 + RENTING_HOURS)) / 10
         if cap := _hours(config, hardware):
             hours = math.floor(100 * cap) / 100
@@ -250,7 +248,7 @@ def _assumptions(config: PlanConfig, chosen: Option, corpus: Corpus) -> list[str
         )
     if chosen["cost_usd"] or "launch_command" in chosen:
         lines.append("A TPU runs at 40% to 100% of what its compiler expects. No run has shown it.")
-    elif chosen["seconds"]:
+    else:
         lines.append("The speed follows from the device's rate of matrix products.")
     if chosen["cost_usd"] and config.usd_per_chip_hour is None:
         lines.append(

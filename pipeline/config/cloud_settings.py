@@ -73,8 +73,8 @@ class PlanConfig(BudgetSettings):
     """Say which model to train, how long that takes and what it costs, in seconds."""
 
     accelerator: str | None = setting(
-        f"A TPU such as {CHIP_NAMES}; cpu; or {HERE} for the best device present. Default: "
-        "the smallest TPU that ends in time.",
+        f"A TPU such as {CHIP_NAMES}; a GPU such as L4 or H100; cpu; or {HERE} for the best device "
+        "present. Default: the smallest TPU that ends in time.",
         default=None,
     )
     hours: float | None = setting("Most hours to spend. Also --max_hours.", default=None, low=1e-6)

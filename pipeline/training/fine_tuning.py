@@ -18,6 +18,7 @@ from pipeline.models.config import longest_row, position_offset
 from pipeline.models.hf import task_source
 from pipeline.models.hf.build import build_encoder
 from pipeline.models.hf.names import PREDICTIONS
+from pipeline.models.hf.sentence_modules import read_pooling
 from pipeline.models.hf.stored_config import stored_config
 from pipeline.models.hf.task_heads import SPANS, TEXT, TOKENS
 from pipeline.publish.results import Evaluation, Findings, Scores
@@ -83,7 +84,8 @@ class FineTuningJob(Job):
             self.source.config.task_specific_params = {data.task: {"prefix": config.source_prefix}}
         self.train_keys, self.validation_keys = ([key] for key in data.fingerprints)
         self.train_weights, self.unit, self.main_score = [], "example", main_score(data)
-        self.scores_first, self.final_files = data.task == SIMILARITY, (PREDICTIONS,)
+        self.scores_first = data.task == SIMILARITY and _starts_as_its_parent(model)
+        self.final_files = (PREDICTIONS,)
         self._describe(len(train.truncated), len(validation.truncated), length)
         self.mixture, self.validation_rows = Mixture([self.data[0].rows]), len(validation.features)
 
@@ -190,6 +192,12 @@ class FineTuningJob(Job):
         if epochs <= MOST_EVALUATIONS:
             return Cadence(each_epoch=True)
         return Cadence(math.ceil(steps / MOST_EVALUATIONS))
+
+
+def _starts_as_its_parent(model: str) -> bool:
+    """Fine-tuning drops what it cannot train, such as a dense layer after the pooling."""
+    pooling = read_pooling(model)
+    return not (pooling and (pooling.unsupported or pooling.lowers_case))
 
 
 def _advise_prefix(model: str, task: str) -> None:

@@ -55,12 +55,13 @@ class RunOutputs:
         self, name: str, state: RunState, weights: Arrays, optimizer: Arrays
     ) -> None:
         files = self._model_files(self._summary(state), weights, self.path(name))
+        files |= self.source.extra_files  # Without its pooling, a search model gives other vectors.
         moments = encode_tensors(optimizer)
         path = write_checkpoint(self.path(name), files | {names.OPTIMIZER: moments}, state)
         self.retention.add(path, state)
         if self.pusher and not state.finished:
             files |= resuming_files(path, moments) if self.pushes_optimizer else {}
-            self.pusher.offer(files | self.source.extra_files, f"Checkpoint at step {state.step}")
+            self.pusher.offer(files, f"Checkpoint at step {state.step}")
 
     def write_final_model(
         self, state: RunState, weights: Arrays, findings: Findings, best: RunState | None = None

@@ -13,13 +13,14 @@ import tempfile
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING
+from unittest import mock
 
 import numpy as np
 from made_up import write_shards
 
 from pipeline.config.recipe import read_recipe
 from pipeline.config.settings import TrainingSettings
-from pipeline.engines.protocol import Compilation, Remat
+from pipeline.engines.protocol import Compilation
 from pipeline.engines.selection import import_keras
 from pipeline.optim.schedule import Schedule
 from pipeline.planning.autoconfig import SIZES
@@ -128,21 +129,25 @@ def collective_bytes(hlo: str) -> int:
 
 
 def forms(recipe: str) -> bool:
-    """XLA counts a loop's body once, so a scanned step has the FLOPs of its unrolled form."""
+    """XLA counts a loop's body once, so the FLOPs are those of the same step with no loops."""
     import jax
 
     from pipeline.engines.jax.mesh import Mesh
 
-    both: list[tuple[Remat, bool]] = [("light", True), ("light", False), ("none", False)]
-    for remat, scan in both:
-        layout, started = Layout(16, remat, scan), time.process_time()
+    def compiled(layout: Layout) -> tuple[Tensor, float]:
         traced = traced_step(recipe, Mesh(jax.devices()), "tpu", 16, 512, layout, fused=False)
-        compiled = traced.lower().compile()
+        started = time.process_time()
+        return traced.lower().compile(), time.process_time() - started
+
+    for layout in (Layout(16, "light", scan=True), Layout(16)):
+        step, seconds = compiled(layout)
+        with mock.patch("pipeline.tasks.token_loss.LOGITS_AT_ONCE", sys.maxsize):
+            flops = compiled(layout._replace(scan=False))[0].cost_analysis()["flops"]
+        hlo, temporary = step.as_text(), step.memory_analysis().temp_size_in_bytes
         print(
-            f"{layout}: {time.process_time() - started:.0f} processor seconds to compile, "
-            f"{compiled.memory_analysis().temp_size_in_bytes / 1e9:.2f} GB temporary, "
-            f"{collective_bytes(compiled.as_text()) / 1e6:.0f} MB of collectives, "
-            f"{compiled.cost_analysis()['flops'] / 1e12:.2f} TFLOP outside loops and in one turn",
+            f"{layout}: {temporary / 1e9:.2f} GB temporary, {collective_bytes(hlo) / 1e6:.0f} MB "
+            f"of collectives, {flops / 1e12:.2f} TFLOP, {hlo.count(' dot(')} products and "
+            f"{seconds:.0f} processor seconds to compile",
             flush=True,
         )
     return True

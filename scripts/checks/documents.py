@@ -14,6 +14,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.scripts import UNSPACED
 from tfrecord_prep.cleaning.screen import Rules, sift_in_memory
 from tfrecord_prep.settings import ReadSettings
@@ -84,7 +85,11 @@ def check_writers(label: str, texts: list[str], scratch: Path) -> None:
         ]
         subprocess.run([*command, scratch / "pandoc.docx"], check=True, capture_output=True)
     for path in (scratch / "pandoc.docx", *sorted(scratch.glob("LibreOffice/*"))):
-        got = ["".join(words(p)) for p in "".join(read(path)).split("\n\n")]
+        try:
+            got = ["".join(words(p)) for p in "".join(read(path)).split("\n\n")]
+        except UserError as error:  # A PDF in Arabic is refused.
+            print(f"{label}, {path.name}: {error}")
+            continue
         wanted, joined = ["".join(words(p)) for p in paragraphs], "".join(got)
         in_order = position = 0
         for paragraph in wanted:

@@ -26,6 +26,7 @@ from pipeline.models.kernels import Kernels, using
 from pipeline.optim.schedule import Schedule
 from pipeline.planning.autoconfig import workload
 from pipeline.planning.corpus import Corpus
+from pipeline.tasks import token_loss
 from pipeline.training import objectives, setup
 from pipeline.training.evaluation import batch_sums
 from pipeline.training.fine_tuning import FineTuningJob
@@ -130,12 +131,14 @@ def test_preflight_hands_the_compiler_one_chips_step_with_its_state_donated(
 
 
 @pytest.mark.slow
-def test_modernbert_base_on_eight_chips_repeats_neither_muon_nor_its_state():
+def test_modernbert_base_on_eight_chips_repeats_neither_muon_nor_its_state(monkeypatch):
+    monkeypatch.setattr(token_loss, "LOGITS_AT_ONCE", 1 << 30)  # XLA counts a loop's body once.
     model = {"pretrained_model_config": "modernbert", "optimizer": "muon", "mlm_probability": 0.3}
     step = step_of("roberta-base", 512, **model, max_grad_norm=1, bfloat16=True)
     mesh, state = Mesh(jax.devices()), step.blank_state()
     traced = Programs(mesh, "tpu", Compilation(True)).trace_train(step, state, 16, 512)
-    flops = traced.lower().compile().cost_analysis()["flops"]
+    compiled = traced.lower().compile()
+    flops, hlo = compiled.cost_analysis()["flops"], compiled.as_text()
     shardings = mesh.state_sharding(state).optimizer
     own = sum(np.prod(shardings[name].shard_shape(x.shape)) for name, x in state.optimizer.items())
     print(f"{flops / 1e12:.2f} TFLOP and {4 * own / 1e6:.0f} MB of optimizer state on a chip")
@@ -143,6 +146,9 @@ def test_modernbert_base_on_eight_chips_repeats_neither_muon_nor_its_state():
     planned = workload({**model, "bfloat16": True}, Corpus(1, 1, 0, 512, 50_265))
     assert planned.step_flops(8 * 16) == pytest.approx(8 * flops, rel=0.1)
     assert own <= sum(x.size for x in state.optimizer.values()) / 6
+    gathered = re.findall(r"= (\w+)\[(\d+),(\d+)\]\S* all-gather\(", hlo)
+    narrow = sum(int(rows) * int(columns) for kind, rows, columns in gathered if kind == "u16")
+    assert narrow > 0.99 * step.task.model.parameters
 
 
 def test_a_stopped_run_finds_its_compiled_step_and_a_finished_one_leaves_none(

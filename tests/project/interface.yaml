@@ -134,6 +134,9 @@ groups:
     max_answer_length: 30
     max_target_length: 128
     source_prefix: null
+    ignore_labels: none given
+    keep_labels: none given
+    outside_tag: null
     source_lang: null
     target_lang: null
     seed: 0

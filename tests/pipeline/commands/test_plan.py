@@ -107,7 +107,7 @@ def test_the_size_follows_the_text_and_the_budget(monkeypatch, tokens, settings,
             _, command, *flags = shlex.split(line)
             config = command_line.parse(command, flags)[0]
             assert config.input[0].rstrip("/").endswith("it's text")
-            assert config.fit_schedule == bool(settings.keys() & {"hours", "budget_usd"})
+            assert bool(config.fit_schedule) == bool(settings.keys() & {"hours", "budget_usd"})
 
 
 @pytest.mark.parametrize(
