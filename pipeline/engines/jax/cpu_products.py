@@ -5,6 +5,7 @@ work loses all vector instructions. So each product here leaves wide activations
 transposes a narrow one or a weight. `tokens` is rows times length.
 """
 
+import math
 from collections.abc import Callable
 
 import jax
@@ -12,8 +13,6 @@ import jax.numpy as jnp
 
 from pipeline.models.kernels import Kernels, Product
 from pipeline.tensor import Tensor
-
-CACHED_NUMBERS, LEAST_GROUP = 1 << 18, 4
 
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
@@ -82,12 +81,11 @@ def _pick(values: Tensor, labels: Tensor) -> Tensor:
 
 
 def in_cached_groups(function: Callable[[Tensor], Tensor]) -> Callable[[Tensor], Tensor]:
-    """For a function of [count, rows, columns]: take as many at once as stay in the cache."""
+    """For a function of [count, rows, columns]: take two at a time, which stay in the cache."""
 
     def grouped(matrices: Tensor) -> Tensor:
-        count, most = len(matrices), max(CACHED_NUMBERS // matrices[0].size, LEAST_GROUP)
-        size = max(size for size in range(1, most + 1) if count % size == 0)
-        if size == count:
+        size = math.gcd(len(matrices), 2)
+        if size == len(matrices):
             return function(matrices)
         groups = matrices.reshape(-1, size, *matrices.shape[1:])
         return jax.lax.map(function, groups).reshape(matrices.shape)
