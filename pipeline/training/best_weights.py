@@ -32,7 +32,8 @@ def better_weights(job: Job, outputs: RunOutputs, last: RunState) -> tuple[RunSt
 
 def _start(last: RunState) -> RunState | None:
     """The run at step 0, if it was scored then. A branch may have been scored on other text."""
-    if last.branches or not last.metrics or last.metrics[0]["step"] != 0:
+    first = next((line for line in last.metrics if "eval_loss" in line), None)
+    if last.branches or not first or first["step"]:
         return None
-    scores = cast(Scores, {key: x for key, x in last.metrics[0].items() if key != "step"})
+    scores = cast(Scores, {key: x for key, x in first.items() if key != "step"})
     return replace(last, counters=Counters(), scores=scores, scored_at=0)
