@@ -42,7 +42,9 @@ def token_sums(scoring: Scoring, labels: Tensor, weights: Tensor) -> TokenSums:
         def add_part(index: Tensor, so_far: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
             own = Scoring(features[index], matrix, bias[0] if bias else None)
             to_features, *found = _of_part(own, labels[index], weights[index])
-            placed = ops.slice_update(so_far[0], ops.stack([index, 0, 0, 0]), to_features[None])
+            placed = to_features[None]
+            if parts > 1:  # `slice_update` needs XLA, which TensorFlow's TPU build lacks on a CPU.
+                placed = ops.scatter_update(so_far[0], ops.reshape(index, (1, 1)), placed)
             return placed, *(old + new for old, new in zip(so_far[1:], found, strict=False))
 
         zeros = ops.zeros_like(features), ops.zeros(2), ops.zeros((size, width))

@@ -167,7 +167,7 @@ MISTAKES = [
     ({"eval_dataset": "shards/validation"}, "cannot read --eval_dataset"),
     ({"train_dataset": "gs://corpus/absent"}, "no .tfrecord files"),
     ({"max_length": 64}, "rows of 32 tokens"),
-    ({"config_overrides": ("hidden_size=16384", "num_hidden_layers=48")}, "does not fit v5e-8"),
+    ({"config_overrides": "intermediate_size=10000000"}, "does not fit v5e-8"),
     ({"output_dir": "gs://other/run"}, "Cannot"),
     ({"zone": "europe-west4-a"}, "is in us-west4 and the TPU in europe-west4"),
     ({"zone": "europe-west4-a", "budget_usd": 5}, "--usd_per_chip_hour"),

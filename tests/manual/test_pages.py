@@ -4,6 +4,8 @@ import importlib.util
 import re
 import shutil
 import sys
+import zipfile
+from importlib import metadata
 
 import pandas
 import pytest
@@ -39,6 +41,22 @@ def run_with_a_vm(code, terminal, folder):
     assert "train --config recipe.yaml" in printed and not (folder / "node.json").exists()
 
 
+def pack_for_a_gpu(code, terminal, wheels):
+    """Empty wheels stand in for the package index."""
+    shutil.copytree(ROOT / "scripts/checks", terminal.folder / "scripts/checks")
+    wheels.mkdir()
+    for installed in metadata.distributions():
+        name = f"{re.sub('[-.]', '_', installed.name)}-{installed.version}"
+        with zipfile.ZipFile(wheels / f"{name}-py3-none-any.whl", "w") as wheel:
+            facts = f"Metadata-Version: 2.1\nName: {installed.name}\nVersion: {installed.version}\n"
+            wheel.writestr(f"{name}.dist-info/METADATA", facts)
+            wheel.writestr(f"{name}.dist-info/WHEEL", "Wheel-Version: 1.0\n")
+    printed = terminal.run(f"export PIP_NO_INDEX=1 PIP_FIND_LINKS={wheels}\n{code}", status=1)
+    assert "this machine has no GPU" in printed
+    for packed in ("wheels/keras-*.whl", "shards/validation/*.tfrecord"):
+        assert list(terminal.folder.glob(f".gpu-pack/{packed}"))
+
+
 @pytest.mark.parametrize(
     "page",
     [page for page in manual.PAGES if manual.blocks(page.read_text())],
@@ -52,6 +70,9 @@ def test_every_block_of_a_page_runs(page, terminal, bucket, tmp_path):
             exec(compile(code, f"{page.name}, block {number + 1}", "exec"), names)
         elif "scripts/tpu_vm.py" in code:
             run_with_a_vm(code, terminal, tmp_path / f"vm-{number}")
+        elif "scripts/checks/gpu.py" in code:
+            pack_for_a_gpu(code, terminal, tmp_path / "wheels")
+            not_run = "NOT RUN: the GPU check was packed, but there is no GPU"
         elif "tpu-mlm preflight" in code and not importlib.util.find_spec("libtpu"):
             assert "needs the TPU compiler" in terminal.run(code, status=2)
             not_run = "NOT RUN: preflight took its flags, but libtpu is not installed"

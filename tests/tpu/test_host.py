@@ -49,5 +49,5 @@ def test_an_abort_while_the_plug_in_loads_leaves_its_reason_on_the_screen(shards
         "devices.local_chips, devices._check_build = lambda: ['v5e'], lambda: None\n"
     )
     flags = ["--train_dataset", shards / "train", "--output_dir", tmp_path / "out"]
-    done = processes.run("train", *flags, PYTHONPATH=str(tmp_path))
+    done = processes.run("train", "--tpu_name", "local", *flags, PYTHONPATH=str(tmp_path))
     assert done.returncode == -6 and "the chips are taken" in done.stderr
