@@ -143,7 +143,7 @@ def test_a_run_that_lost_its_disk_goes_on_from_the_hub(hub, text_file, tmp_path,
     def run(name, **changes):
         return tpu_mlm.run(tpu_mlm.RunConfig(**settings | changes, output_dir=tmp_path / name))
 
-    assert run("lost", max_hours=1e-6)["unfinished"]["steps_left"] == 3
+    assert run("lost", max_hours=1e-6, fit_schedule=False)["unfinished"]["steps_left"] == 3
     repo = hub.repos["owner/model"]
     pushed = dict(repo.files)
     run("lost", hub_model_id=None, hub_push_optimizer=False)
