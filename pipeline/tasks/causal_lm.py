@@ -8,10 +8,11 @@ from pipeline.models.heads import MaskedLMHead
 from pipeline.models.inputs import Inputs
 from pipeline.publish.results import Sample
 from pipeline.tasks.collator import Targets, is_text
-from pipeline.tasks.next_token import LogFrequencies, NextToken
+from pipeline.tasks.next_token import NextToken
 from pipeline.tasks.packed_rows import document_inputs, following, shifted
 from pipeline.tasks.protocol import TaskCard
 from pipeline.tasks.samples import sample_batch, spelled
+from pipeline.tasks.token_prediction import LogFrequencies
 from pipeline.tensor import Arrays, Tensor
 from tfrecord_prep.shards.folder import ShardFolder
 from tfrecord_prep.tokenizer import Tokenizer

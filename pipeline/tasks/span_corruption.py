@@ -13,10 +13,11 @@ from pipeline.models.t5 import T5
 from pipeline.publish.results import Sample
 from pipeline.tasks.collator import Targets, is_text
 from pipeline.tasks.masked_lm import EVALUATION_RATE, EVALUATION_SEED, Masking
-from pipeline.tasks.next_token import LogFrequencies, NextToken
+from pipeline.tasks.next_token import NextToken
 from pipeline.tasks.protocol import TaskCard
 from pipeline.tasks.samples import sample_batch, spelled
 from pipeline.tasks.span_collator import SpanCollator
+from pipeline.tasks.token_prediction import LogFrequencies
 from pipeline.tensor import Arrays, Tensor
 from tfrecord_prep.shards.folder import ShardFolder
 from tfrecord_prep.tokenizer import Tokenizer

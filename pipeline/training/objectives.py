@@ -11,10 +11,10 @@ from pipeline.models.hf.generator import generator_config
 from pipeline.models.hf.source import ModelSource
 from pipeline.tasks.causal_lm import CausalLM
 from pipeline.tasks.masked_lm import MaskedLM, Masking
-from pipeline.tasks.next_token import LogFrequencies
 from pipeline.tasks.protocol import AnyTask
 from pipeline.tasks.replaced_tokens import ReplacedTokenDetection
 from pipeline.tasks.span_corruption import SpanCorruption
+from pipeline.tasks.token_prediction import LogFrequencies
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.tokenizer import Tokenizer
 
