@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import threadpoolctl
 from numpy.typing import NDArray
 from scipy import sparse
 
@@ -109,9 +110,10 @@ def _directions(ppmi: sparse.csr_array, width: int, seed: int) -> NDArray[np.flo
 
     directions = np.zeros((ppmi.shape[1], width), np.float32)
     if ppmi.nnz:
-        _, values, right = randomized_svd(
-            ppmi, width, n_oversamples=SPARE_DIRECTIONS, n_iter=POWER_ITERATIONS, random_state=seed
-        )
+        how = {"n_oversamples": SPARE_DIRECTIONS, "n_iter": POWER_ITERATIONS, "random_state": seed}
+        # LAPACK's threads wait for each other so often that on shared cores they take minutes.
+        with threadpoolctl.threadpool_limits(1):
+            _, values, right = randomized_svd(ppmi, width, **how)
         rank = np.count_nonzero(values > 1e-4 * values[0])
         directions[:, :rank] = right[:rank].T / np.sqrt(values[:rank])
     return directions

@@ -9,13 +9,22 @@ from pipeline.tensor import Tensor
 
 Function = Callable[..., Tensor]
 Product = Callable[[Tensor, Tensor], Tensor]  # Of an input, and a weight of [outputs, inputs].
-# Takes query, key, value, segment ids, a window and whether it is causal. It returns None for what
-# it cannot do.
-Attention = Callable[[Tensor, Tensor, Tensor, Tensor, int | None, bool], Tensor | None]
+
+
+class Dropout(NamedTuple):
+    rate: float
+    keys: Tensor  # [rows]
+
+
+# Takes query, key, value, segment ids, a window, whether it is causal, and any dropout. It returns
+# None for what it cannot do.
+Attention = Callable[
+    [Tensor, Tensor, Tensor, Tensor, int | None, bool, Dropout | None], Tensor | None
+]
 
 
 class Kernels(NamedTuple):
-    attention: Attention | None = None  # Offered what has no dropout and a query everywhere.
+    attention: Attention | None = None  # Offered what has no bias and a query everywhere.
     project: Product | None = None  # [rows, length, inputs] to [rows, length, outputs]
     to_heads: Product | None = None  # [rows, length, inputs] to [rows, outputs, length]
     from_heads: Product | None = None  # [rows, inputs, length] to [rows, length, outputs]

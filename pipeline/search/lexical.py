@@ -101,10 +101,12 @@ def latent_vectors(passages: Sequence[str], others: Iterable[str], width: int) -
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
+    from threadpoolctl import threadpool_limits
 
     terms = Terms(find_language(passages))
     counter = TfidfVectorizer(analyzer=lambda text: terms(text) or [""], sublinear_tf=True)
     matrix = counter.fit_transform(passages)
-    axes = randomized_svd(matrix, min(DIMENSIONS, width, *matrix.shape), random_state=0)[2].T
+    with threadpool_limits(1):  # On shared cores, LAPACK's threads mostly wait for each other.
+        axes = randomized_svd(matrix, min(DIMENSIONS, width, *matrix.shape), random_state=0)[2].T
     both = [matrix @ axes, counter.transform(["", *others])[1:] @ axes]
     return np.asarray(normalize(np.concatenate(both)), np.float32)

@@ -76,6 +76,7 @@ def write_settings(options: argparse.Namespace, folder: Path, device: str) -> Se
         "logging_steps": steps,
         "max_steps": steps * (options.turns + 3),
         "checkpoint_minutes": 0,
+        "corpus_start": False,  # It would only delay the first step.
         "output_dir": str(folder),
     }
     (folder / "settings.yaml").write_text(yaml.safe_dump(settings))

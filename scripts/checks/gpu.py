@@ -1,4 +1,4 @@
-"""All that needs a GPU: parity with the CPU, an exact resume, a small model, and the step's speed.
+"""All that needs a GPU: parity with the CPU, an exact resume, small models, and the step's speed.
 
 It needs JAX and PyTorch, and no network. What else it needs, gpu_pack.py has packed beforehand.
 Each part has a time limit, and reports even if another fails. All take under ten minutes.
@@ -8,6 +8,7 @@ import argparse
 import contextlib
 import json
 import os
+import random
 import shutil
 import signal
 import subprocess
@@ -26,6 +27,7 @@ from measuring import SCRIPTS, TPU_MLM, flags
 SIZES = ("hidden_size=128", "num_hidden_layers=3", "num_attention_heads=2", "intermediate_size=192")
 FAMILIES = {"roberta": "adamw", "modernbert": "muon"}
 STEPS, TOLERANCE, BFLOAT16_TOLERANCE = 20, 1e-4, 0.03
+LEAST_ACCURACY, SCORE_TOLERANCE = 0.95, 1e-3
 # Without it a GPU adds up an embedding's gradient in whatever order its threads finish.
 EXACT = {"XLA_FLAGS": "--xla_gpu_deterministic_ops=true"}
 ALL_SECONDS, SHORT_RUNS_SHARE, TIMING_SECONDS = 570, 0.3, 40
@@ -57,12 +59,16 @@ class Checks:
                 output = f"{process.communicate()[0]}\nIts time ran out."
         return process.returncode, output
 
+    def command(self, name: str, *more: object, **environment: str) -> str:
+        status, output = self.call(*TPU_MLM, name, *more, "--engine=jax", **environment)
+        if status:
+            raise RuntimeError(output[-2000:])
+        return output
+
     def train(self, name: str, *more: object, **environment: str) -> str:
         """Return the line that says what the run chose."""
         where = flags(train_dataset=self.shards / "train", output_dir=self.folder / name)
-        status, output = self.call(*TPU_MLM, "train", "--engine=jax", *where, *more, **environment)
-        if status:
-            raise RuntimeError(output[-2000:])
+        output = self.command("train", *where, *more, **environment)
         return next(line for line in output.splitlines() if "Tuned for" in line)
 
     def losses(self, name: str, family: str, *more: str, **environment: str) -> list[float]:
@@ -118,6 +124,34 @@ class Checks:
             f"validation loss {loss:.2f}, and {guessing:.2f} by guessing\n{line}",
         )
 
+    def fine_tuning(self) -> Outcome:
+        """One word among five gives a text's label."""
+        rng, words = random.Random(0), ["the", "value", "is", "a", "of", "function", "module"]
+        labels = rng.choices(["list", "string", "file"], k=600)
+        texts = [" ".join(rng.sample([label, *rng.choices(words, k=4)], 5)) for label in labels]
+        rows = [json.dumps({"text": x, "label": y}) for x, y in zip(texts, labels, strict=True)]
+        parent, tuned, seen, new = (
+            self.folder / name for name in ("parent", "tuned", "seen.jsonl", "new.jsonl")
+        )
+        seen.write_text("\n".join(rows[:500]))
+        new.write_text("\n".join(rows[500:]))
+        self.losses(parent.name, "roberta")
+        where = flags(model_name_or_path=parent, train_file=seen, output_dir=tuned)
+        self.command("finetune", "--task=text-classification", *where)
+
+        def predicted(name: str, **environment: str) -> list[dict[str, Any]]:
+            where = flags(input=new, text_field="text", output_file=self.folder / name)
+            self.command("predict", tuned, *where, **environment)
+            return list(map(json.loads, (self.folder / name).read_text().splitlines()))
+
+        with ThreadPoolExecutor(1) as thread:
+            on_cpu = thread.submit(predicted, "cpu.jsonl", JAX_PLATFORMS="cpu")
+            pairs = list(zip(predicted("gpu.jsonl"), on_cpu.result(), strict=True))
+        right = sum(row["prediction"] == row["label"] for row, _ in pairs) / len(pairs)
+        gap = max(abs(a["score"] - b["score"]) for a, b in pairs)
+        text = f"accuracy {right:.2f}, and scores within {gap:.1e} of the CPU's"
+        return right >= LEAST_ACCURACY and gap < SCORE_TOLERANCE, text
+
     def speed(self, length: int) -> Outcome:
         """A rehearsal takes a small model, and has no speed to reach."""
         seconds = self.ends_at - time.monotonic() - TIMING_SECONDS
@@ -142,8 +176,10 @@ SHORT_RUNS: dict[str, Callable[[Checks], Outcome]] = {
     "parity-roberta": lambda checks: checks.parity("roberta", bfloat16=False),
     "parity-modernbert": lambda checks: checks.parity("modernbert", bfloat16=False),
     "parity-kernel": lambda checks: checks.parity("modernbert", bfloat16=True),
+    "parity-dropout": lambda checks: checks.parity("roberta", bfloat16=True),
     "resume": Checks.resume,
     "small-model": Checks.small_model,
+    "fine-tuning": Checks.fine_tuning,
 }
 TIMINGS: dict[str, Callable[[Checks], Outcome]] = {
     "speed-512": lambda checks: checks.speed(512),

@@ -14,7 +14,16 @@ from measuring import SCRIPTS, TPU_MLM, flags, measure
 
 PACK, MOST_BYTES = SCRIPTS.parent / ".gpu-pack", 56 << 20  # With the checkout, under 64 MiB.
 # What training needs beyond gpu_machine.txt. Each is packed in the version that is installed here.
-LACKING = ("keras", "namex", "optree", "google-crc32c", "orjson", "chardet", "backports.zstd")
+LACKING = (
+    "keras",
+    "namex",
+    "optree",
+    "google-crc32c",
+    "orjson",
+    "chardet",
+    "backports.zstd",
+    "tenacity",
+)
 PLATFORMS = ("manylinux_2_28_x86_64", "manylinux_2_17_x86_64", "manylinux2014_x86_64")
 VOCABULARY, LENGTH = 8192, 512
 

@@ -20,22 +20,25 @@ SMALL = LayerKind(1, 16, 128, None, False, "float32")
 
 def with_gradients(kind, tensors, segment_ids):
     *tensors, upstream = tensors
-    reach = {"window": kind.window, "is_causal": kind.is_causal}
-    mixed, back = jax.vjp(lambda *qkv: attend(*qkv, segment_ids, None, 0, None, **reach), *tensors)
+    others = segment_ids, None, kind.dropout, np.uint32([7, 8, 2**32 - 1]), kind.window, None
+    mixed, back = jax.vjp(lambda *qkv: attend(*qkv, *others, kind.is_causal), *tensors)
     return [x.astype("float32") for x in (mixed, *back(upstream))]
 
 
-@pytest.mark.parametrize("platform", KERNELS)
+KINDS = [
+    LayerKind(2, 64, 256, None, False, "float32"),
+    LayerKind(2, 64, 384, 64, False, "bfloat16"),
+    LayerKind(1, 24, 200, None, True, "float32"),  # Neither size fills a block.
+    LayerKind(1, 64, 256, 65, True, "float32"),
+    LayerKind(1, 16, 1280, 64, False, "float32"),  # Too long for splash's fused backward pass.
+    LayerKind(2, 16, 200, None, False, "float32", dropout=0.3),
+]
+
+
 @pytest.mark.parametrize(
-    "kind",
-    [
-        LayerKind(2, 64, 256, None, False, "float32"),
-        LayerKind(2, 64, 384, 64, False, "bfloat16"),
-        LayerKind(1, 24, 200, None, True, "float32"),  # Neither size fills a block.
-        LayerKind(1, 64, 256, 65, True, "float32"),
-        LayerKind(1, 16, 1280, 64, False, "float32"),  # Too long for splash's fused backward pass.
-    ],
-    ids=lambda kind: kind.key,
+    "platform, kind",
+    [(name, kind) for name, kernel in KERNELS.items() for kind in KINDS if kernel.blocks(kind)],
+    ids=lambda value: getattr(value, "key", value),
 )
 def test_a_kernel_gives_plain_attention_and_its_gradients(platform, kind):
     kernel, length = KERNELS[platform], kind.length
@@ -44,11 +47,11 @@ def test_a_kernel_gives_plain_attention_and_its_gradients(platform, kind):
     uneven = np.repeat([0, 100, 101, -1], [100, 1, length - 127, 26])
     segment_ids = np.stack([uneven, uneven[::-1], np.zeros(length)]).astype("i")
     expected = jax.jit(functools.partial(with_gradients, kind))(tensors.astype("f"), segment_ids)
-    for block in kernel.blocks(kind)[: 1 + (platform == "gpu")]:
+    for block in (128, 64) if platform == "gpu" else kernel.blocks(kind)[:1]:
         used = []
 
-        def interpreted(*arguments, block=block, used=used):
-            used.append(kernel.attend(kind, block, *arguments[:4], interpret=True))
+        def interpreted(*given, block=block, used=used):
+            used.append(kernel.attend(kind, block, *given[:4], dropout=given[-1], interpret=True))
             return used[-1]
 
         with using(Kernels(interpreted)):

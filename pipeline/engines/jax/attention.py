@@ -10,6 +10,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from pipeline.models.kernels import Dropout
 from pipeline.tensor import Tensor
 
 SAVED_AS = "attention"  # A remat policy that keeps this name need not run a kernel twice.
@@ -27,6 +28,7 @@ class LayerKind(NamedTuple):
     window: int | None
     is_causal: bool
     dtype: str
+    dropout: float = 0.0
 
     @property
     def reach(self) -> tuple[int, int]:
@@ -42,29 +44,38 @@ class LayerKind(NamedTuple):
     @property
     def key(self) -> str:
         """The name under which a run stores its choice."""
-        return "/".join(map(str, self))
+        return "/".join(map(str, self if self.dropout else self[:-1]))
 
 
 class Kernel(NamedTuple):
     name: str
-    blocks: Callable[[LayerKind], tuple[int, ...]]  # The sizes worth trying, the likeliest first.
-    # It takes a kind, a block size, `interpret`, three of [rows, heads, length, size] and the ids.
+    # The sizes worth trying, the likeliest first. There are none for a kind that it cannot do.
+    blocks: Callable[[LayerKind], tuple[int, ...]]
+    # It takes a kind, a block size, `interpret`, three of [rows, heads, length, size], the ids, and
+    # the dropout keys if there are any.
     function: Callable[..., Tensor]
 
     def attend(
-        self, kind: LayerKind, block: int, *tensors: Tensor, interpret: bool = False
+        self,
+        kind: LayerKind,
+        block: int,
+        *tensors: Tensor,
+        dropout: Dropout | None = None,
+        interpret: bool = False,
     ) -> Tensor:
         """Take the query, key, value and segment ids. Rows are padded to whole blocks."""
         *by_head, segment_ids = tensors
-        extra = (0, -kind.length % block)
+        extra, keys = (0, -kind.length % block), [dropout.keys] if dropout else []
         padded = (jnp.pad(x.swapaxes(2, 3), [(0, 0), (0, 0), extra, (0, 0)]) for x in by_head)
         segment_ids = jnp.pad(segment_ids, [(0, 0), extra], constant_values=PADDING_ID)
-        mixed = self.function(kind, block, interpret, *padded, segment_ids)
+        mixed = self.function(kind, block, interpret, *padded, segment_ids, *keys)
         return mixed[:, :, : kind.length].swapaxes(2, 3)
 
 
 def _splash_blocks(kind: LayerKind) -> tuple[int, ...]:
     """A local layer computes each block that its window touches, so its blocks must be small."""
+    if kind.dropout:
+        return ()
     padded = -(-kind.length // SPLASH_BLOCKS[-1]) * SPLASH_BLOCKS[-1]
     most = padded if kind.window is None else max(sum(kind.reach), SPLASH_BLOCKS[-1])
     return tuple(size for size in SPLASH_BLOCKS if size <= most and padded % size == 0)[:2]
@@ -101,16 +112,23 @@ def _splash(kind: LayerKind, block: int, interpret: bool, *tensors: Tensor) -> T
 
 
 def _flash(kind: LayerKind, block: int, interpret: bool, *tensors: Tensor) -> Tensor:
-    from pipeline.engines.jax.gpu_attention import Reach, Tiling, flash_attention
+    from pipeline.engines.jax.gpu_attention import Reach, Rows, Tiling, flash_attention
 
-    *by_head, segment_ids = tensors
+    by_head, segment_ids = tensors[:3], tensors[3]
+    keys = tensors[4] if kind.dropout else jnp.zeros(len(segment_ids), jnp.uint32)
     size = max(1 << (kind.size - 1).bit_length(), 16)  # Triton's tiles are powers of 2.
-    padded = (jnp.pad(x, [(0, 0)] * 3 + [(0, size - kind.size)]) for x in by_head)
-    tiling = Tiling(block, Reach(*kind.reach), SAVED_AS, interpret)
-    return flash_attention(tiling, *padded, segment_ids)[..., : kind.size]
+    padded = (jnp.pad(x.swapaxes(1, 2), [(0, 0)] * 3 + [(0, size - kind.size)]) for x in by_head)
+    tiling = Tiling(block, Reach(*kind.reach), kind.dropout, kind.length, SAVED_AS, interpret)
+    mixed = flash_attention(tiling, *padded, Rows(segment_ids, keys[:, None]))
+    return mixed[..., : kind.size].swapaxes(1, 2)
+
+
+def _flash_blocks(kind: LayerKind) -> tuple[int, ...]:
+    """On an H100 the larger block wins only where a query sees thousands of keys."""
+    return (128, 64) if kind.window is None and kind.length > 1024 else (64,)
 
 
 KERNELS = {
     "tpu": Kernel("splash", _splash_blocks, _splash),
-    "gpu": Kernel("flash", lambda kind: (128, 64) if kind.window is None else (64, 128), _flash),
+    "gpu": Kernel("flash", _flash_blocks, _flash),
 }

@@ -61,7 +61,7 @@ class JaxEngine:
         if self._platform in KERNELS and compilation.fused_attention is not False:
             programs = self._programs(compilation, chosen)
             programs.trace_on(step, state, _described_feed(programs, feed))
-            note = "plain attention (no kernel has attention dropout or a bias)"
+            note = "plain attention (no kernel here has this model's attention dropout or bias)"
             return chosen or {"all": KernelChoice(block=0, note=note)}
         return chosen
 

@@ -2,7 +2,7 @@
 
 Each program of the grid owns one block of queries, or of keys, and loops over the blocks of the
 other side that it can see. Blocks outside the window or in other documents are never loaded, and
-the mask is worked out in registers. No two programs write to one place, so results are repeatable.
+masks are worked out in registers. No two programs write to one place, so results are repeatable.
 """
 
 import functools
@@ -16,6 +16,7 @@ import numpy as np
 from jax.ad_checkpoint import checkpoint_name
 from jax.experimental import pallas as pl
 
+from pipeline.models.layers.core import survives_dropout
 from pipeline.tensor import Tensor
 
 INNER_BLOCK = 64  # The tokens of the other side that one pass of a loop takes.
@@ -33,16 +34,30 @@ class Reach(NamedTuple):
 class Tiling(NamedTuple):
     block: int
     reach: Reach  # Of a query.
+    dropout: float
+    unpadded_length: int  # Dropout numbers the scores by it, as plain attention does.
     saved_as: str  # The name by which a remat policy can keep the results.
     interpret: bool
 
 
+class Rows(NamedTuple):
+    segment_ids: Tensor  # [rows, length]
+    dropout_keys: Tensor  # [rows, 1]
+
+
+class Masks(NamedTuple):
+    """Those of one pass of a loop, as [block, INNER_BLOCK]."""
+
+    visible: Tensor
+    dropout: Callable[[Tensor], Tensor]
+
+
 @functools.partial(jax.custom_vjp, nondiff_argnums=(0,))
 def flash_attention(
-    tiling: Tiling, query: Tensor, key: Tensor, value: Tensor, segment_ids: Tensor
+    tiling: Tiling, query: Tensor, key: Tensor, value: Tensor, rows: Rows
 ) -> Tensor:
-    """The tensors are [rows, heads, length, size], and the size is a power of 2."""
-    return _forward(tiling, query, key, value, segment_ids)[0]
+    """The tensors are [rows, length, heads, size], and the size is a power of 2."""
+    return _forward(tiling, query, key, value, rows)[0]
 
 
 def visible_blocks(segment_ids: Tensor, block: int, reach: Reach) -> tuple[Tensor, Tensor]:
@@ -58,40 +73,43 @@ def visible_blocks(segment_ids: Tensor, block: int, reach: Reach) -> tuple[Tenso
 
 
 def _forward(
-    tiling: Tiling, query: Tensor, key: Tensor, value: Tensor, segment_ids: Tensor
+    tiling: Tiling, query: Tensor, key: Tensor, value: Tensor, rows: Rows
 ) -> tuple[Tensor, tuple[Tensor, ...]]:
-    by_query = jax.ShapeDtypeStruct(query.shape[:3], jnp.float32)
-    results = _launch(_mix, tiling, segment_ids, [query], [key, value], [query, by_query])
+    count, length, heads, _ = query.shape
+    by_query = jax.ShapeDtypeStruct((count, heads, length), jnp.float32)
+    results = _launch(_mix, tiling, rows, [query], [key, value], [query, by_query])
     mixed, log_totals = (checkpoint_name(x, tiling.saved_as) for x in results)
-    return mixed, (query, key, value, segment_ids, mixed, log_totals)
+    return mixed, (query, key, value, rows, mixed, log_totals)
 
 
 def _backward(tiling: Tiling, saved: tuple[Tensor, ...], upstream: Tensor) -> tuple[Tensor, ...]:
-    query, key, value, segment_ids, mixed, log_totals = saved
-    common = jnp.sum(upstream.astype(jnp.float32) * mixed.astype(jnp.float32), 3)
-    of_queries, of_keys = [query, upstream, log_totals, common], [key, value]
-    (to_query,) = _launch(_query_gradient, tiling, segment_ids, of_queries, of_keys, [query])
-    from_keys = tiling._replace(reach=Reach(tiling.reach.ahead, tiling.reach.back))
-    to_key, to_value = _launch(_key_gradients, from_keys, segment_ids, of_keys, of_queries, of_keys)
+    query, key, value, rows, mixed, log_totals = saved
+    of_queries, of_keys = [query, upstream, log_totals], [key, value]
+    to_query, common = _launch(
+        _query_gradient, tiling, rows, [*of_queries, mixed], of_keys, [query, log_totals]
+    )
+    to_key, to_value = _launch(
+        _key_gradients, tiling, rows, of_keys, [*of_queries, common], of_keys, owns_keys=True
+    )
     return to_query, to_key, to_value, None
 
 
 flash_attention.defvjp(_forward, _backward)
 
-# Takes a loop's body and its first carry. The body gets the carry, the mask of
-# [block, INNER_BLOCK], and one inner block of each tensor of the other side.
+# Takes a loop's body and its first carry. The body gets the carry, the `Masks`, and one inner
+# block of each tensor of the other side.
 Loop = Callable[[Callable[..., Tensor], Tensor], Tensor]
 
 
 def _mix(loop: Loop, query: Tensor) -> tuple[Tensor, Tensor]:
     """Return the weighted mean of the values, and the base-2 logarithm of the softmax's total."""
 
-    def add(so_far: Tensor, visible: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    def add(so_far: Tensor, masks: Masks, key: Tensor, value: Tensor) -> Tensor:
         sums, total, highest = so_far
-        scores = _scores(query, key, visible)
+        scores = _scores(query, key, masks.visible)
         new_highest = jnp.maximum(highest, scores.max(1))
         weights, shrink = jnp.exp2(scores - new_highest[:, None]), jnp.exp2(highest - new_highest)
-        sums = sums * shrink[:, None] + _product(weights, value)
+        sums = sums * shrink[:, None] + _product(masks.dropout(weights), value)
         return sums, total * shrink + weights.sum(1), new_highest
 
     zeros = jnp.zeros(len(query), jnp.float32)
@@ -100,21 +118,26 @@ def _mix(loop: Loop, query: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _query_gradient(
-    loop: Loop, query: Tensor, upstream: Tensor, log_totals: Tensor, common: Tensor
-) -> tuple[Tensor]:
-    def add(to_query: Tensor, visible: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        weights = jnp.exp2(_scores(query, key, visible) - log_totals[:, None])
-        return to_query + _product(weights * (_product(upstream, value.T) - common[:, None]), key)
+    loop: Loop, query: Tensor, upstream: Tensor, log_totals: Tensor, mixed: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return also the term that the gradients of a query's scores have in common."""
+    common = jnp.sum(upstream.astype(jnp.float32) * mixed.astype(jnp.float32), 1)
 
-    return (loop(add, jnp.zeros(query.shape, jnp.float32)),)
+    def add(to_query: Tensor, masks: Masks, key: Tensor, value: Tensor) -> Tensor:
+        weights = jnp.exp2(_scores(query, key, masks.visible) - log_totals[:, None])
+        to_weights = masks.dropout(_product(upstream, value.T))
+        return to_query + _product(weights * (to_weights - common[:, None]), key)
+
+    return loop(add, jnp.zeros(query.shape, jnp.float32)), common
 
 
 def _key_gradients(loop: Loop, key: Tensor, value: Tensor) -> Tensor:
-    def add(so_far: Tensor, visible: Tensor, *of_queries: Tensor) -> Tensor:
+    def add(so_far: Tensor, masks: Masks, *of_queries: Tensor) -> Tensor:
         query, upstream, log_totals, common = of_queries
-        weights = jnp.exp2(_scores(key, query, visible) - log_totals[None])  # [keys, queries]
-        to_scores = weights * (_product(value, upstream.T) - common[None])
-        return so_far[0] + _product(to_scores, query), so_far[1] + _product(weights, upstream)
+        weights = jnp.exp2(_scores(key, query, masks.visible) - log_totals[None])  # [keys, queries]
+        to_scores = weights * (masks.dropout(_product(value, upstream.T)) - common[None])
+        to_key, to_value = _product(to_scores, query), _product(masks.dropout(weights), upstream)
+        return so_far[0] + to_key, so_far[1] + to_value
 
     return loop(add, (jnp.zeros(key.shape, jnp.float32),) * 2)
 
@@ -127,31 +150,47 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     return jnp.dot(left.astype(right.dtype), right, preferred_element_type=jnp.float32)
 
 
+def _dropout(
+    tiling: Tiling, key: Tensor, head: Tensor, queries: Tensor, keys: Tensor
+) -> Callable[[Tensor], Tensor]:
+    """`queries` and `keys` are places in the row."""
+    rate, length = tiling.dropout, tiling.unpadded_length
+    if not rate:
+        return lambda x: x
+    survives = survives_dropout((head * length + queries) * length + keys, rate, key)
+    return lambda x: jnp.where(survives, x * (1 / (1 - rate)), 0.0)
+
+
 def _launch(
     work: Callable[..., Sequence[Tensor]],
     tiling: Tiling,
-    segment_ids: Tensor,
+    rows: Rows,
     own: Sequence[Tensor],
     others: Sequence[Tensor],
     like: Sequence[Tensor],
+    owns_keys: bool = False,
 ) -> Sequence[Tensor]:
     """Call `work` on each block of `own`, with a loop over `others`. Its results are `like`."""
     from jax.experimental.pallas import triton
 
-    (rows, heads, length, _), block, reach = own[0].shape, tiling.block, tiling.reach
+    (count, length, heads, _), block = own[0].shape, tiling.block
+    reach = Reach(*reversed(tiling.reach)) if owns_keys else tiling.reach
 
-    def kernel(ids: Tensor, starts: Tensor, stops: Tensor, *refs: Tensor) -> None:
-        number = pl.program_id(0)
-        own_ids, places = ids[pl.ds(number * block, block)], number * block + jnp.arange(block)
+    def kernel(ids: Tensor, key: Tensor, starts: Tensor, stops: Tensor, *refs: Tensor) -> None:
+        number, head = pl.program_id(0), pl.program_id(1)
+        own_ids = ids[pl.ds(number * block, block)][:, None]
+        places = (number * block + jnp.arange(block))[:, None]
 
         def loop(add: Callable[..., Tensor], first: Tensor) -> Tensor:
             def body(index: Tensor, so_far: Tensor) -> Tensor:
                 part = pl.ds(index * INNER_BLOCK, INNER_BLOCK)
-                visible = own_ids[:, None] == ids[part][None]
+                inner = (index * INNER_BLOCK + jnp.arange(INNER_BLOCK))[None]
+                visible = own_ids == ids[part][None]
                 if min(reach) < length:
-                    ahead = (index * INNER_BLOCK + jnp.arange(INNER_BLOCK))[None] - places[:, None]
-                    visible &= (ahead >= -reach.back) & (ahead <= reach.ahead)
-                return add(so_far, visible, *(ref[part] for ref in refs[len(own) : -len(like)]))
+                    visible &= (inner - places >= -reach.back) & (inner - places <= reach.ahead)
+                sides = (inner, places) if owns_keys else (places, inner)
+                masks = Masks(visible, _dropout(tiling, key[0], head, *sides))
+                return add(so_far, masks, *(ref[part] for ref in refs[len(own) : -len(like)]))
 
             return jax.lax.fori_loop(starts[number], stops[number], body, first)
 
@@ -163,20 +202,22 @@ def _launch(
         return pl.BlockSpec((None, x.shape[1]), lambda number, head, row: (row, 0))
 
     def of_head(x: Tensor, is_own: bool) -> pl.BlockSpec:
-        return pl.BlockSpec(
-            (None, None, block if is_own else length, *x.shape[3:]),
-            lambda number, head, row: (row, head, number if is_own else 0, 0)[: len(x.shape)],
-        )
+        """A tensor with one number for each query is [rows, heads, length]."""
+        tokens = block if is_own else length
+        if len(x.shape) == 3:
+            return pl.BlockSpec((None, None, tokens), lambda n, head, row: (row, head, n * is_own))
+        shape = None, tokens, None, x.shape[3]
+        return pl.BlockSpec(shape, lambda n, head, row: (row, n * is_own, head, 0))
 
-    by_row = segment_ids, *visible_blocks(segment_ids, block, reach)
+    by_row = *rows, *visible_blocks(rows.segment_ids, block, reach)
     in_specs = [*map(of_row, by_row), *(of_head(x, True) for x in own)]
     results: Sequence[Tensor] = pl.pallas_call(
         kernel,
         out_shape=[jax.ShapeDtypeStruct(x.shape, x.dtype) for x in like],
-        grid=(length // block, heads, rows),
+        grid=(length // block, heads, count),
         in_specs=in_specs + [of_head(x, False) for x in others],
         out_specs=[of_head(x, True) for x in like],
-        compiler_params=triton.CompilerParams(num_warps=block // 16, num_stages=3),
+        compiler_params=triton.CompilerParams(num_warps=4, num_stages=3),
         interpret=tiling.interpret,
         name=f"attention{work.__name__}",
     )(*by_row, *own, *others)

@@ -94,15 +94,16 @@ def _compiled(
     kind: LayerKind, kernel: Callable[..., Tensor] | None, dtype: str
 ) -> Callable[..., Sequence[Tensor]]:
     """Return a function of the trial's batch, which gives the result and its three gradients."""
-    kernels = Kernels(kernel and (lambda q, k, v, ids, *_: kernel(q, k, v, ids)))
+    kernels = Kernels(kernel and (lambda *given: kernel(*given[:4], dropout=given[-1])))
 
     def with_gradients(*batch: Tensor) -> Sequence[Tensor]:
         *tensors, upstream, ids = batch
+        keys = jnp.arange(len(ids), dtype=jnp.uint32)
         precision = "highest" if dtype == "float32" else "default"
         with using(kernels), jax.default_matmul_precision(precision):
             mixed, backward = jax.vjp(
                 lambda q, k, v: attend(
-                    q, k, v, ids, None, 0, None, kind.window, None, kind.is_causal
+                    q, k, v, ids, None, kind.dropout, keys, kind.window, None, kind.is_causal
                 ),
                 *tensors,
             )

@@ -4,6 +4,7 @@ import contextlib
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from pipeline.data.batch import Batch, TokenRows, batch_shapes
 from pipeline.engines.jax.attention import KERNELS, SAVED_AS, LayerKind
 from pipeline.engines.jax.cpu_bfloat16 import BFLOAT16_KERNELS
 from pipeline.engines.jax.cpu_products import CPU_KERNELS, in_cached_groups
+from pipeline.engines.jax.gpu_products import GPU_COMPILER_OPTIONS, GPU_KERNELS
 from pipeline.engines.jax.mesh import ALL, ROWS, STEPS_OF_ROWS, Mesh
 from pipeline.engines.machine import cpu_has_bfloat16
 from pipeline.engines.protocol import (
@@ -25,7 +27,7 @@ from pipeline.engines.protocol import (
     StepResult,
     TrainState,
 )
-from pipeline.models.kernels import Function, Kernels, using
+from pipeline.models.kernels import Dropout, Function, Kernels, using
 from pipeline.tensor import Tensor, Tensors
 
 _policies = jax.checkpoint_policies
@@ -79,7 +81,7 @@ class Programs:
             with self._tracing():
                 return body(0, start) if steps == 1 else jax.lax.fori_loop(0, count, body, start)
 
-        return jax.jit(train_steps, donate_argnums=0, out_shardings=(shardings, mesh.whole))
+        return self._jit(train_steps, donate_argnums=0, out_shardings=(shardings, mesh.whole))
 
     def score(self, score: Score) -> jax.stages.Wrapped:
         """It takes whole weights, and a stack of one batch."""
@@ -88,7 +90,7 @@ class Programs:
             with self._tracing():
                 return jax.lax.psum(score(weights, jax.tree.map(lambda x: x[0], batches)), ALL)
 
-        return jax.jit(self.mesh.on_each_device(score_batch, (Spec(), STEPS_OF_ROWS), Spec()))
+        return self._jit(self.mesh.on_each_device(score_batch, (Spec(), STEPS_OF_ROWS), Spec()))
 
     def predict(self, forward: Forward) -> jax.stages.Wrapped:
         def predict_batch(weights: Tensors, batch: Batch) -> tuple[Tensor, ...]:
@@ -96,7 +98,7 @@ class Programs:
                 return forward(weights, batch)
 
         on_each = self.mesh.on_each_device(predict_batch, (Spec(), ROWS), ROWS)
-        return jax.jit(on_each, out_shardings=self.mesh.whole)
+        return self._jit(on_each, out_shardings=self.mesh.whole)
 
     def trace_train(
         self, step: Step, state: TrainState, replica_rows: int, length: int, steps: int = 1
@@ -127,12 +129,17 @@ class Programs:
             *(jax.ShapeDtypeStruct((steps, *s), "int32", sharding=sharding) for s in shapes)
         )
 
+    def _jit(self, function: Function, **how: Any) -> jax.stages.Wrapped:
+        options = GPU_COMPILER_OPTIONS if self.platform == "gpu" else None
+        return jax.jit(function, compiler_options=options, **how)
+
     @contextlib.contextmanager
     def _tracing(self) -> Iterator[None]:
         """Unless asked, TPUs and GPUs multiply float32 with fewer bits."""
         how = self.compilation
         if self.platform != "cpu":
-            kernels = Kernels(self._attention)
+            products = GPU_KERNELS if self.platform == "gpu" else Kernels()
+            kernels = products._replace(attention=self._attention)
         else:
             kernels = BFLOAT16_KERNELS if how.bfloat16 and cpu_has_bfloat16() else CPU_KERNELS
         kernels = kernels._replace(remat=self._remat(), scan=jax.lax.scan if how.scan else None)
@@ -156,17 +163,19 @@ class Programs:
         segment_ids: Tensor,
         window: int | None,
         is_causal: bool,
+        dropout: Dropout | None,
     ) -> Tensor | None:
-        _, heads, size, length = query.shape
-        kind = LayerKind(heads, size, length, window, is_causal, query.dtype.name)
+        (_, heads, size, length), rate = query.shape, dropout.rate if dropout else 0.0
+        kind = LayerKind(heads, size, length, window, is_causal, query.dtype.name, rate)
         kernel, settled = KERNELS[self.platform], self.compilation.kernels
         if settled is not None:
             block = settled[kind.key]["block"] if kind.key in settled else 0
-        elif self.compilation.fused_attention is False:
+        elif self.compilation.fused_attention is False or not kernel.blocks(kind):
             block = 0
         else:
             block = self.choose_block(kind) if self.choose_block else kernel.blocks(kind)[0]
-        return kernel.attend(kind, block, query, key, value, segment_ids) if block else None
+        tensors = query, key, value, segment_ids
+        return kernel.attend(kind, block, *tensors, dropout=dropout) if block else None
 
 
 def described(tensor: Tensor, sharding: jax.sharding.Sharding) -> jax.ShapeDtypeStruct:

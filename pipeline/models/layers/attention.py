@@ -9,7 +9,7 @@ import functools
 import keras
 from keras import ops
 
-from pipeline.models.kernels import current_kernels
+from pipeline.models.kernels import Dropout, current_kernels
 from pipeline.models.layers.core import (
     at_targets,
     custom_gradient,
@@ -50,13 +50,13 @@ def attend(
     if fixed and window is not None and window >= length - (not is_causal):
         window = None
     kernel = current_kernels().attention
-    is_plain = target_positions is None and bias is None and (keys is None or not rate)
-    if (
-        kernel
-        and is_plain
-        and (fused := kernel(query, key, value, segment_ids, window, is_causal)) is not None
-    ):
-        return fused
+    dropout = Dropout(rate, subkeys(keys, 0)) if keys is not None and rate else None
+    # A kernel must drop the same scores as the code below, where each band or block has its keys.
+    is_one_block = fixed and window is None and not is_causal and length**2 <= SCORES_AT_ONCE
+    if kernel and target_positions is None and bias is None and (not dropout or is_one_block):
+        fused = kernel(query, key, value, segment_ids, window, is_causal, dropout)
+        if fused is not None:
+            return fused
     if (
         fixed
         and window

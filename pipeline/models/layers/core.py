@@ -219,8 +219,12 @@ def subkeys(keys: Tensor | None, number: Tensor) -> Tensor | None:
 def dropout_mask(shape: tuple[int, ...], rate: float, keys: Tensor) -> Tensor:
     """A dropout mask. Keyed by row, it does not depend on how rows are spread over replicas."""
     index = ops.reshape(ops.arange(math.prod(shape[1:])), (1, *shape[1:]))
-    bits = fold_in(ops.reshape(keys, (-1,) + (1,) * (len(shape) - 1)), index)
-    return bits >= as_uint32(round(rate * 2**32))
+    return survives_dropout(index, rate, ops.reshape(keys, (-1,) + (1,) * (len(shape) - 1)))
+
+
+def survives_dropout(index: Tensor, rate: float, key: Tensor) -> Tensor:
+    """`index` numbers the elements of the row that has this key."""
+    return fold_in(key, index) >= as_uint32(round(rate * 2**32))
 
 
 def dropout(x: Tensor, rate: float, keys: Tensor | None) -> Tensor:
