@@ -101,13 +101,14 @@ class TextEntry(TaskEntry):
         from pipeline.models.registry import family_of
 
         config = read_config(model, overrides)
-        shape = family_of(config).shape(config)
+        family = family_of(config)
+        shape, factor = family.shape(config), family.rate_factor * self.rate_factor
         examples = [*data.train, *data.self_labelled]
         texts = map(self.task_class().texts, examples[:: len(examples) // 1000 + 1])
         sizes = [sum(min(_tokens(text), LONGEST) for text in own) for own in texts]
         states = shape.width * (len(shape.windows) + shape.decoder_layers)
         tokens = sum(sizes) / len(sizes)
-        scale = Scale(len(examples), tokens, shape.layer_parameters, states, self.rate_factor)
+        scale = Scale(len(examples), tokens, shape.layer_parameters, states, factor)
         return for_self_training(scale) if data.self_labelled else scale
 
 

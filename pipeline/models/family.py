@@ -24,6 +24,7 @@ class Family:
     architecture: str  # transformers' class with the head that pretraining trains.
     backbone: str  # Our Keras layers, as module:class. They are imported when they are built.
     structure = ENCODER
+    rate_factor = 1.0  # Of the rate for fine-tuning that suits a BERT of its size.
 
     # transformers' names for our layers, by attribute. `#` stands for a block's number.
     prefix: str  # It begins the backbone's names, and tells them from a head's.

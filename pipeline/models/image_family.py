@@ -12,7 +12,6 @@ class ImageFamily(Family):
     structure = IMAGE_ENCODER
     processor: str  # transformers' class, for a preprocessor_config.json that names none.
     reads_mean = False  # Whether its classifier also reads the mean of the patches.
-    rate_factor = 1.0  # Of the learning rate that suits a text model of its size.
 
     def as_backbone(self, config: ModelConfig) -> tuple["ImageFamily", JsonObject]:
         """Return the family and the config of this model as a larger one's `backbone`."""

@@ -70,7 +70,7 @@ def test_a_local_layer_computes_at_most_384_keys_for_a_query(length):
         assert 129 <= visited.sum(-1).max() * block <= 384
     for block in KERNELS["gpu"].blocks(kind):
         starts, stops = visible_blocks(np.zeros((1, length), "i"), block, Reach(*kind.reach))
-        assert 129 <= (stops - starts).max() * INNER_BLOCK <= 256
+        assert (stops - starts).max() * INNER_BLOCK == 192
 
 
 def test_the_gpus_kernel_skips_the_blocks_of_other_documents():

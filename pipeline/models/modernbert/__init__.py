@@ -27,6 +27,7 @@ OF_ONE_FORM = (
 class ModernBert(Family):
     model_type, architecture, prefix = "modernbert", "ModernBertForMaskedLM", "model"
     backbone = "pipeline.models.modernbert.layers:ModernBertBackbone"
+    rate_factor = 2.0
     layers = {
         "tokens": "model.embeddings.tok_embeddings",
         "embedding_norm": "model.embeddings.norm",

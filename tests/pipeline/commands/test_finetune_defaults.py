@@ -188,6 +188,8 @@ def test_given_flags_win_and_the_batch_is_the_same_on_any_devices(model, tmp_pat
     assert chosen(per_replica_batch_size=5, learning_rate=0.5, num_epochs=2) == (5, 1, 0.5, 2)
     halves = dataclasses.replace(data, train=data.train[:200], self_labelled=data.train[200:])
     assert (epochs, with_choices(config, halves, 1).num_epochs) == (9, 3)
+    rates = [chosen(model_name_or_path=family)[2] for family in ("bert", "modernbert")]
+    assert rates == [5e-5, 8.4e-5]
 
 
 @pytest.mark.slow
