@@ -137,7 +137,7 @@ class Checks:
         new.write_text("\n".join(rows[500:]))
         self.losses(parent.name, "roberta")
         where = flags(model_name_or_path=parent, train_file=seen, output_dir=tuned)
-        self.command("finetune", "--task=text-classification", *where)
+        self.command("finetune", "--task=text-classification", "--folds=0", *where)
 
         def predicted(name: str, **environment: str) -> list[dict[str, Any]]:
             where = flags(input=new, text_field="text", output_file=self.folder / name)
