@@ -37,7 +37,7 @@ KINDS = [
 
 @pytest.mark.parametrize(
     "platform, kind",
-    [(name, kind) for name, kernel in KERNELS.items() for kind in KINDS if kernel.blocks(kind)],
+    [(name, kind) for name in KERNELS for kind in KINDS if name == "gpu" or not kind.dropout],
     ids=lambda value: getattr(value, "key", value),
 )
 def test_a_kernel_gives_plain_attention_and_its_gradients(platform, kind):

@@ -43,7 +43,7 @@ class LayerKind(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The name under which a run stores its choice."""
+        """The name under which a run stores its choice. Stored names have no dropout of 0."""
         return "/".join(map(str, self if self.dropout else self[:-1]))
 
 

@@ -50,10 +50,11 @@ def attend(
     if fixed and window is not None and window >= length - (not is_causal):
         window = None
     kernel = current_kernels().attention
-    dropout = Dropout(rate, subkeys(keys, 0)) if keys is not None and rate else None
+    drops = keys is not None and bool(rate)
     # A kernel must drop the same scores as the code below, where each band or block has its keys.
     is_one_block = fixed and window is None and not is_causal and length**2 <= SCORES_AT_ONCE
-    if kernel and target_positions is None and bias is None and (not dropout or is_one_block):
+    if kernel and target_positions is None and bias is None and (not drops or is_one_block):
+        dropout = Dropout(rate, subkeys(keys, 0)) if drops else None
         fused = kernel(query, key, value, segment_ids, window, is_causal, dropout)
         if fused is not None:
             return fused
