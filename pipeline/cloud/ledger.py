@@ -147,6 +147,8 @@ class Ledger:
 def ending_of(beats: Mapping[str, Heartbeat], is_there: bool = False) -> str | None:
     """Return how the job ended. While the TPU `is_there`, that waits for every host to end."""
     said = {beat["ending"] for beat in beats.values()}
+    if None in said:  # The other hosts of a pod exit while the first still writes the model.
+        said.discard("exited")
     return None if is_there and None in said else next((e for e in ENDINGS if e in said), None)
 
 

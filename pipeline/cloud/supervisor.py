@@ -213,8 +213,10 @@ class Supervisor:
 
     def _close(self, attempt: Attempt, ending: str, used: float, reason: str = "") -> None:
         ledger = self._ledger
-        if ending == "exited":
-            ending = "finished" if is_finished(ledger.output_dir) else "capped"
+        if ending in ("exited", "preempted", "lost") and is_finished(ledger.output_dir):
+            ending = "finished"
+        elif ending == "exited":
+            ending = "capped"
         attempt.ending, attempt.used_seconds, attempt.reason = ending, used, reason
         self._lost = self._lost + 1 if ending == "lost" else 0
         is_raised = ending == "capped" and attempt.cap != ledger.cap

@@ -28,6 +28,20 @@ def test_it_queues_again_after_a_full_zone_and_a_preemption(cloud, launch, way):
     assert "Worst case" in said and "soft delete" not in said
 
 
+def test_a_pod_that_is_preempted_after_one_host_has_exited_is_rented_again(cloud, launch, cli):
+    pod = {"spot": "true", "env": "TROUBLE=lingers", **WAYS["queued pod"]}
+    cloud.fates, cloud.preempts_when = ["preempted"], lambda: False
+    launch("--detach", **pod)
+    name = cloud.rented[0]
+    wait_until(lambda: (cloud.read(f"launch/{name}/{name}-w-1.json") or {}).get("ending"))
+    wait_until(lambda: cloud.read("saved"))
+    status = cli("launch", "--output_dir", f"{cloud.bucket.root}/run", "--status")[1]
+    assert status.startswith("Running")
+    cloud.preempts_when = lambda: True
+    code, result, said = launch(**pod)
+    assert (code, result["state"], result["attempts"]) == (0, "finished", 2), said
+
+
 @pytest.mark.parametrize(("way", "trouble"), [("queued", "deaf"), ("queued pod", "none")])
 def test_the_cap_holds_with_the_laptop_shut(cloud, launch, way, trouble):
     job = ("--env", "STEPS=999", f"TROUBLE={trouble}")

@@ -78,6 +78,8 @@ while step < steps and (time.time() < ends_at or trouble == "deaf"):
         print(f"train: step {step}/{steps}", flush=True)
     while trouble == "spins":
         pass
+    if trouble == "lingers" and os.environ["HOSTNAME"].endswith("-1-w-0"):
+        time.sleep(1000)
     if trouble == "error":
         sys.exit("error: the loss was not finite")
 if step == steps and is_first:
