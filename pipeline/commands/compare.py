@@ -19,7 +19,7 @@ from pipeline.publish.comparison import comparison_rows, render_comparison
 from pipeline.publish.pages import refuse_foreign_page, text_table
 from pipeline.results import Comparison, Contest
 from pipeline.search.made_queries import WHAT_THEY_FAVOUR
-from tfrecord_prep.base import storage
+from tfrecord_prep.base import repository, storage
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import counted, log
 from tfrecord_prep.settings import CorpusSettings, FileSettings
@@ -28,6 +28,7 @@ RESULT, PAGE = "compare.json", "compare.html"
 NOTABLE_SHARE, USUAL_ROWS = 0.02, 8
 
 
+@repository.asking_once()
 def compare(config: CompareConfig) -> Comparison:
     """Return each model's scores with intervals, and the `verdict` on the first, in sentences."""
     prepare_process(config.engine)

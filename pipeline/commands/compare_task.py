@@ -1,12 +1,11 @@
 """The contest of `compare` on labelled examples."""
 
 import dataclasses
-import tempfile
 from collections.abc import Mapping, Sequence
 from typing import cast
 
 from pipeline.commands.finetune_run import plan_run
-from pipeline.commands.finetune_trial import trial, trial_values
+from pipeline.commands.finetune_trial import sharing_programs, trial, trial_values
 from pipeline.comparison import intervals, verdict
 from pipeline.comparison.run_store import START, TRAINED
 from pipeline.config.task_settings import CompareConfig, FinetuneConfig
@@ -43,7 +42,7 @@ def fine_tuned_contest(
     for name, place in models.items():
         values = trial_values(config, place, config.output_dir)
         values |= {"max_length": length, "calibrate": False}
-        with tempfile.TemporaryDirectory() as shared, engine.compilation_cache(shared):
+        with sharing_programs(engine):
             stored = [
                 trial(
                     values | {"seed": seed},

@@ -21,7 +21,7 @@ from pipeline.engines.selection import prepare_process
 from pipeline.models.hf.names import PRETRAINED
 from pipeline.publish.score_rows import describe_tuned
 from pipeline.results import OnMetrics, Results
-from tfrecord_prep.base import storage
+from tfrecord_prep.base import repository, storage
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import log
 
@@ -29,6 +29,7 @@ from tfrecord_prep.base.logs import log
 TEXTS, TEACHER = "unlabelled.jsonl", "labels-only"
 
 
+@repository.asking_once()
 def finetune(config: FinetuneConfig, *, on_metrics: OnMetrics | None = None) -> Results:
     """Fine-tune, or continue the run in `config.output_dir`. Return what all_results.json holds.
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from pipeline.commands.finetune_choices import begun_identity
-from pipeline.commands.finetune_trial import trial, trial_values
+from pipeline.commands.finetune_trial import sharing_programs, trial, trial_values
 from pipeline.comparison import intervals
 from pipeline.comparison.run_store import START, TRAINED, Stage, StoredRun
 from pipeline.config.task_settings import FinetuneConfig
@@ -69,10 +69,11 @@ def _runs(
     values = trial_values(config, config.model_name_or_path, folder) | {
         "calibrate": config.calibrate
     }
-    runs = [
-        trial(values, f"Cross-validating: fold {number} of {len(folds)}.", fold, engine, texts)
-        for number, fold in enumerate(folds, 1)
-    ]
+    with sharing_programs(engine):
+        runs = [
+            trial(values, f"Cross-validating: fold {number} of {len(folds)}.", fold, engine, texts)
+            for number, fold in enumerate(folds, 1)
+        ]
     engine.hosts.from_first(lambda: storage.write_bytes(path, storage.json_bytes({"runs": runs})))
     return runs
 

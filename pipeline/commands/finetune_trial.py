@@ -1,8 +1,10 @@
 """A run of fine-tuning that is made for its scores alone: a seed of `compare`, or a fold."""
 
+import contextlib
 import math
 import sys
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -80,6 +82,13 @@ def trial(
         return kept
 
     return hosts.from_first(keep_scores)
+
+
+@contextlib.contextmanager
+def sharing_programs(engine: Engine) -> Iterator[None]:
+    """A trial takes what an earlier one has compiled for the same shapes and schedule."""
+    with tempfile.TemporaryDirectory() as folder, engine.compilation_cache(folder):
+        yield
 
 
 def trial_values(config: TaskSettings, model: str, output_dir: str) -> SettingValues:

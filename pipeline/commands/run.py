@@ -37,7 +37,7 @@ from pipeline.publish.hub_checkpoint import restore_choices
 from pipeline.publish.score_rows import describe_tuned
 from pipeline.results import OnMetrics, Results
 from pipeline.training.time_limit import TimeLimit
-from tfrecord_prep.base import storage
+from tfrecord_prep.base import repository, storage
 from tfrecord_prep.base.config import SettingValues, describe_changes
 from tfrecord_prep.base.errors import UserError
 from tfrecord_prep.base.logs import log
@@ -47,6 +47,7 @@ from tfrecord_prep.shards.folder import TOKENIZER
 from tfrecord_prep.tokenizer.loading import load_tokenizer, refuse_foreign_tokenizer
 
 
+@repository.asking_once()
 def run(config: RunConfig, *, on_metrics: OnMetrics | None = None) -> Results:
     """From text to a model in `config.output_dir`. Its result and `on_metrics` are `train`'s.
 

@@ -1,10 +1,16 @@
 """Files of a model or a tokenizer, named by a folder, a gs:// prefix or a Hub name."""
 
+import contextlib
+import functools
 import os
 import re
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 
 from tfrecord_prep.base import storage
 from tfrecord_prep.base.errors import UserError
+
+_kept_downloads = ContextVar[Callable[[str, str], str | None]]("kept_downloads")
 
 
 def read_file(location: str, name: str) -> bytes | None:
@@ -16,14 +22,28 @@ def read_file(location: str, name: str) -> bytes | None:
             return None
     if not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", location):
         raise UserError(f"{location}: no such folder. Check the path.")
+    path = _kept_downloads.get(_download)(location, name)
+    return None if path is None else storage.read_bytes(path)
 
+
+@contextlib.contextmanager
+def asking_once() -> Iterator[None]:
+    """Ask the Hub only once for each file. Every request takes time, even for a cached one."""
+    token = _kept_downloads.set(functools.cache(_download))
+    try:
+        yield
+    finally:
+        _kept_downloads.reset(token)
+
+
+def _download(location: str, name: str) -> str | None:
     from huggingface_hub import errors, hf_hub_download
 
     from tfrecord_prep.base.storage import hub
 
     with hub.errors(f"{location} (not a folder here)"):
         try:
-            return storage.read_bytes(hf_hub_download(location, name))
+            return str(hf_hub_download(location, name))
         except errors.RemoteEntryNotFoundError:
             return None
         except errors.LocalEntryNotFoundError as error:

@@ -71,6 +71,26 @@ def test_a_name_on_the_hub_goes_by_its_content_too(parent, hub, tmp_path, monkey
     assert model_key("owner/model") == model_key(str(parent)) != before
 
 
+def test_a_command_asks_once_for_each_file_and_the_next_asks_again(
+    parent, hub, tmp_path, monkeypatch
+):
+    hub.serve_this_process(monkeypatch, tmp_path / "cache")
+    hub.repos["owner/model"] = repo = Repo(files=files_of(parent))
+    config = tpu_mlm.FinetuneConfig(
+        model_name_or_path="owner/model",
+        output_dir=tmp_path / "out",
+        max_steps=1,
+        **labelled.files(tmp_path, "single", 8, 4),
+    )
+    tpu_mlm.finetune(config)
+    asked = [request for request in hub.requests if request.startswith("HEAD")]
+    assert len(asked) == len(set(asked)) > 1
+    replace_weights(parent)
+    repo.files, repo.commit = files_of(parent), "d" * 40
+    with pytest.raises(tpu_mlm.UserError, match=r"Changed: pretrained_files\.weights"):
+        tpu_mlm.finetune(config)
+
+
 @pytest.mark.parametrize(
     "command", ["finetune", "train", pytest.param("run", marks=pytest.mark.slow)]
 )
