@@ -1,6 +1,7 @@
 import gc
 import os
 import tempfile
+from importlib import metadata
 
 # Set before any client is imported: nothing may ask the cloud's metadata server.
 os.environ.update(NO_GCE_CHECK="true", TPU_SKIP_MDS_QUERY="1", TF_CPP_MIN_LOG_LEVEL="3")
@@ -9,9 +10,10 @@ os.environ.setdefault("KERAS_BACKEND", "jax")
 # A bucket that no test has set up is a closed port on this machine.
 os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 # The models here are so small that compiling them is nearly all of the time.
-os.environ.setdefault(
-    "XLA_FLAGS", "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
-)
+quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
+if os.environ["KERAS_BACKEND"] == "jax" and metadata.version("jaxlib").startswith("0.10."):
+    quick += " --xla_cpu_use_fusion_emitters=false"  # Newer versions have dropped this flag.
+os.environ.setdefault("XLA_FLAGS", quick)
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("TPU_MLM_TEST_GPUS", "")
 # Many tests compile the same step, so the tests' processes share what JAX has compiled.
 if "PYTEST_XDIST_WORKER" not in os.environ:

@@ -45,6 +45,10 @@ def whole(tmp_path_factory, shards):
 
 @pytest.fixture
 def stopped(whole, tmp_path):
+    return stopped_copy(whole, tmp_path)
+
+
+def stopped_copy(whole, tmp_path):
     """The folder as a kill just before the end leaves it."""
     folder = shutil.copytree(whole, tmp_path / "stopped")
     shutil.rmtree(folder / "step_40")
@@ -95,7 +99,7 @@ def test_damaged_checkpoints_are_passed_over(shards, whole, stopped, capsys):
     state, tensors = stopped / "step_30/state.json", stopped / "step_20/optimizer.safetensors"
     state.write_text(state.read_text().replace('"rows": 960', '"rows": 961'))
     tensors.write_bytes(tensors.read_bytes()[:-1] + b"?")
-    training.train(shards, stopped, **RUN, with_tracking=True, steps_per_execution=4)
+    training.train(shards, stopped, **RUN, with_tracking=True)
     errors = capsys.readouterr().err
     assert "step_30 is damaged: state.json was altered" in errors
     assert "step_20 is damaged: optimizer.safetensors is cut or altered" in errors
@@ -104,6 +108,20 @@ def test_damaged_checkpoints_are_passed_over(shards, whole, stopped, capsys):
     events = EventAccumulator(str(stopped / "tensorboard")).Reload().Scalars("loss")
     assert [event.step for event in events] == list(range(1, 41))
     assert [event.value for event in events] == pytest.approx(metrics(whole, "loss"))
+
+
+def test_going_on_with_several_steps_a_call_changes_no_bit(shards, tmp_path, monkeypatch):
+    if "fusion_emitters" in os.environ["XLA_FLAGS"]:  # With the tests' flag, a loop rounds apart.
+        import jax
+
+        usual = {"xla_cpu_use_fusion_emitters": True}
+        monkeypatch.setattr(
+            "pipeline.engines.jax.programs.Programs._jit",
+            lambda _, function, **how: jax.jit(function, compiler_options=usual, **how),
+        )
+    training.train(shards, whole := tmp_path / "whole", **RUN, save_total_limit=0)
+    training.train(shards, stopped := stopped_copy(whole, tmp_path), **RUN, steps_per_execution=4)
+    assert_same_run(stopped, whole)
 
 
 def test_a_run_saved_on_one_replica_continues_on_four(shards, whole, stopped):
