@@ -12,7 +12,10 @@ os.environ["STORAGE_EMULATOR_HOST"] = "http://127.0.0.1:9"
 # The models here are so small that compiling them is nearly all of the time.
 quick = "--xla_cpu_opt_preset=FAST_COMPILE --xla_backend_optimization_level=0"
 if os.environ["KERAS_BACKEND"] == "jax" and metadata.version("jaxlib").startswith("0.10."):
-    quick += " --xla_cpu_use_fusion_emitters=false"  # Newer versions have dropped this flag.
+    # Its older emitters take a third of the time. They round by the number of threads, which
+    # differs between this process and its children, so no loop is split among threads.
+    quick += " --xla_cpu_use_fusion_emitters=false"
+    quick += " --xla_disable_hlo_passes=cpu-parallel-task-assigner"
 os.environ.setdefault("XLA_FLAGS", quick)
 os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("TPU_MLM_TEST_GPUS", "")
 # Many tests compile the same step, so the tests' processes share what JAX has compiled.

@@ -18,11 +18,31 @@ from sklearn.linear_model import LogisticRegression
 from pipeline.engines.machine import cpu_has_bfloat16
 
 
+def drop_padding(bert: torch.nn.Module) -> None:
+    """Run a batch as one row in which texts do not see each other. The embeddings stay the same."""
+    padded = bert.forward
+
+    def forward(input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: object) -> object:
+        texts, positions = attention_mask.nonzero(as_tuple=True)
+        output = padded(
+            input_ids[texts, positions][None],
+            position_ids=positions[None],
+            attention_mask=torch.where(texts[:, None] == texts, 0.0, -1e9)[None, None],
+        )
+        row = output.last_hidden_state[0]
+        blank = row.new_zeros(*input_ids.shape, row.shape[1])
+        output.last_hidden_state = blank.index_put((texts, positions), row)
+        return output
+
+    bert.forward = forward
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for flag in ("model", "train_file", "test_file"):
         parser.add_argument(f"--{flag}", required=True)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--unpadded", action="store_true", help="For a BERT's score, not its time.")
     options = parser.parse_args()
     train, test = (
         pandas.read_csv(path, header=0, names=["text", "label"])
@@ -33,6 +53,11 @@ def main() -> None:
     # It gets bfloat16 where `finetune` uses it. SetFit's own flag gives only float16.
     if torch.cuda.is_available() or cpu_has_bfloat16():
         body[0].forward = torch.autocast(body.device.type, torch.bfloat16)(body[0].forward)
+    if options.unpadded:
+        texts = list(train["text"][:64])
+        expected = model.encode(texts)
+        drop_padding(body[0].auto_model)
+        assert abs(model.encode(texts) - expected).max() < 1e-5, "Leave out --unpadded."
     with tempfile.TemporaryDirectory() as folder:
         # The default of all pairs takes hours. The paper draws 20 of each kind for a text.
         settings = setfit.TrainingArguments(
