@@ -42,7 +42,7 @@ def main() -> None:
     for flag in ("model", "train_file", "test_file"):
         parser.add_argument(f"--{flag}", required=True)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--unpadded", action="store_true", help="For a BERT's score, not its time.")
+    parser.add_argument("--unpadded", action="store_true", help="Quicker, for a BERT in float32.")
     options = parser.parse_args()
     train, test = (
         pandas.read_csv(path, header=0, names=["text", "label"])

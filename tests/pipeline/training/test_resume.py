@@ -63,6 +63,12 @@ def assert_same_run(folder, whole):
     assert metrics(folder, "loss") == metrics(whole, "loss")
 
 
+def assert_same_events(folder, whole):
+    events = EventAccumulator(str(folder / "tensorboard")).Reload().Scalars("loss")
+    assert [event.step for event in events] == list(range(1, 41))
+    assert [event.value for event in events] == pytest.approx(metrics(whole, "loss"))
+
+
 def state_at(step, **more):
     return RunState({}, Schedule(9, 9, 0, 9), Counters(step), **more)
 
@@ -105,9 +111,7 @@ def test_damaged_checkpoints_are_passed_over(shards, whole, stopped, capsys):
     assert "step_20 is damaged: optimizer.safetensors is cut or altered" in errors
     assert f"Continuing from {stopped}/step_10" in errors
     assert_same_run(stopped, whole)
-    events = EventAccumulator(str(stopped / "tensorboard")).Reload().Scalars("loss")
-    assert [event.step for event in events] == list(range(1, 41))
-    assert [event.value for event in events] == pytest.approx(metrics(whole, "loss"))
+    assert_same_events(stopped, whole)
 
 
 def test_going_on_with_several_steps_a_call_changes_no_bit(shards, tmp_path, monkeypatch):
@@ -119,9 +123,12 @@ def test_going_on_with_several_steps_a_call_changes_no_bit(shards, tmp_path, mon
             "pipeline.engines.jax.programs.Programs._jit",
             lambda _, function, **how: jax.jit(function, compiler_options=usual, **how),
         )
-    training.train(shards, whole := tmp_path / "whole", **RUN, save_total_limit=0)
-    training.train(shards, stopped := stopped_copy(whole, tmp_path), **RUN, steps_per_execution=4)
+    whole = tmp_path / "whole"
+    training.train(shards, whole, **RUN, save_total_limit=0, with_tracking=True)
+    stopped = stopped_copy(whole, tmp_path)
+    training.train(shards, stopped, **RUN, with_tracking=True, steps_per_execution=4)
     assert_same_run(stopped, whole)
+    assert_same_events(stopped, whole)
 
 
 def test_a_run_saved_on_one_replica_continues_on_four(shards, whole, stopped):
